@@ -1,0 +1,1 @@
+"""What both models need and that knows neither."""

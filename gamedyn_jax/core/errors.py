@@ -1,0 +1,9 @@
+"""The two errors that users are meant to catch."""
+
+
+class InputError(ValueError):
+    """Data, a setting or a file cannot be used. The message names the cause and the remedy."""
+
+
+class FitError(RuntimeError):
+    """A fit went non-finite. The message says in which term."""
