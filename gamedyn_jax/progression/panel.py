@@ -1,0 +1,156 @@
+"""The operations that each player spent on each completed level."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gamedyn_jax.core.errors import InputError
+
+MAX_LEVELS = 20_000
+
+
+def checked_points(points: ArrayLike, levels: int | None = None) -> np.ndarray:
+    """A schedule as float64: one positive, finite number for each level."""
+    try:
+        schedule = np.asarray(points, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"points must be numbers, one per level: {error}") from error
+    if schedule.ndim != 1 or (levels is not None and len(schedule) != levels):
+        raise InputError(
+            f"points has shape {schedule.shape}. Give one number for each level"
+            + (f" of the game's {levels}, the warm-up included." if levels else ".")
+        )
+    bad = np.flatnonzero(~(np.isfinite(schedule) & (schedule > 0)))
+    if len(bad):
+        raise InputError(
+            f"points must be positive and finite, but level {bad[0] + 1} has {schedule[bad[0]]}."
+        )
+    return schedule
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False, repr=False)
+class Panel:
+    """A ragged table of completed levels. `read_panel` makes one.
+
+    Player `i` completed levels 1, 2, ... with `operations[offsets[i]:offsets[i + 1]]`.
+    Under `jax.jit` a panel is a constant.
+
+    Attributes:
+        players: Ids as the user gave them, in the order of every `(players,)` array.
+        offsets: `(players + 1,)` integers into `operations`.
+        operations: Positive float64, by player and then level (O in Eq. 1).
+        points: `(levels,)` points that each level requires (G), or None without a schedule.
+        levels: The game's length.
+        active: `(players,)` booleans, true for those who have not quit yet.
+        cleaning: How often each reading rule applied.
+    """
+
+    players: np.ndarray
+    offsets: np.ndarray
+    operations: np.ndarray
+    points: np.ndarray | None
+    levels: int
+    active: np.ndarray
+    cleaning: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.levels <= MAX_LEVELS:
+            raise InputError(f"levels is {self.levels}; a game has 1 to {MAX_LEVELS:,} levels.")
+        if self.points is not None:
+            object.__setattr__(self, "points", checked_points(self.points, self.levels))
+        if self.completed.max(initial=0) > self.levels:
+            raise InputError(
+                f"A player completed {self.completed.max()} levels of a {self.levels}-level game. "
+                "Set levels= to the game's length."
+            )
+        if not np.all(np.isfinite(self.operations) & (self.operations > 0)):
+            raise InputError("Operations must be positive and finite on every completed level.")
+
+    def __len__(self) -> int:
+        """The number of completed levels, over all players."""
+        return len(self.operations)
+
+    @property
+    def completed(self) -> np.ndarray:
+        """`(players,)` levels completed."""
+        return np.diff(self.offsets)
+
+    @property
+    def finished(self) -> np.ndarray:
+        """`(players,)` whether the last level was completed."""
+        return self.completed == self.levels
+
+    @property
+    def quit(self) -> np.ndarray:
+        """`(players,)` whether the player declined the level after their last."""
+        return ~self.active & ~self.finished
+
+    @property
+    def owner(self) -> np.ndarray:
+        """The player's index for each entry of `operations`."""
+        return np.repeat(np.arange(len(self.players)), self.completed)
+
+    @property
+    def level(self) -> np.ndarray:
+        """The level, from 1, for each entry of `operations`."""
+        return np.arange(len(self)) - np.repeat(self.offsets[:-1], self.completed) + 1
+
+    def schedule(self) -> np.ndarray:
+        """`points`, or else each level's median operations (the last known, past everyone)."""
+        if self.points is not None:
+            return self.points
+        medians = pd.Series(self.operations).groupby(self.level).median()
+        return medians.reindex(range(1, self.levels + 1)).ffill().fillna(1.0).to_numpy()
+
+    def select(self, players: ArrayLike) -> "Panel":
+        """The players at these positions, or under this mask."""
+        index = np.arange(len(self.players))[np.asarray(players)]
+        completed = self.completed[index]
+        offsets = np.concatenate([[0], np.cumsum(completed)])
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[index] - offsets[:-1], completed)
+        return replace(
+            self,
+            players=self.players[index],
+            offsets=offsets,
+            operations=self.operations[rows],
+            active=self.active[index],
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per completed level: player, level, operations, active and, if known, points."""
+        owner, level = self.owner, self.level
+        frame = pd.DataFrame(
+            {
+                "player": self.players[owner],
+                "level": level,
+                "operations": self.operations,
+                "active": self.active[owner],
+            }
+        )
+        return frame if self.points is None else frame.assign(points=self.points[level - 1])
+
+    def summary(self) -> pd.Series:
+        """What the panel holds, and how often each reading rule applied."""
+        counts = {
+            "players": len(self.players),
+            "levels": self.levels,
+            "completed_levels": len(self),
+            "furthest_level": self.completed.max(initial=0),
+            "quit": self.quit.sum(),
+            "still_active": (self.active & ~self.finished).sum(),
+            "finished": self.finished.sum(),
+        }
+        return pd.Series(counts | self.cleaning, name="count", dtype="int64")
+
+    def __repr__(self) -> str:
+        return (
+            f"Panel({len(self.players):,} players, {len(self):,} completed levels, "
+            f"a game of {self.levels:,} levels)"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<b>{self!r}</b>{self.summary().to_frame().to_html()}"
