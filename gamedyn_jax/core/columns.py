@@ -1,0 +1,192 @@
+"""Columns of a table as ids, labels, numbers and flags."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.tables import Table, is_text
+
+# How exports spell "no value" in a column of numbers, times or flags. In ids these are ids.
+_MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-"]
+_TRUE = ["true", "t", "yes", "y", "1", "1.0"]
+_FALSE = ["false", "f", "no", "n", "0", "0.0"]
+_GROUPING = " '\u2019\u00a0\u202f"
+_LARGEST = 1e15
+
+
+def column_names(names: str | Iterable[str] | None) -> list[str]:
+    """A list of column names from several, one or none."""
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Where `text` matches a regular expression; false where it is null."""
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`text` with nulls in place of NA, null and the like."""
+    missing = pc.is_in(pc.ascii_lower(text), pa.array(_MISSING))
+    return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
+
+
+def read_ids(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into the distinct ids, and those ids as typed."""
+    codes, ids = read_labels(table, name)
+    table.refuse(name, codes < 0, "has rows without an id", "Fill them in or remove the rows.")
+    if ids.dtype.kind == "f":
+        rounded = np.abs(ids) >= 2**53
+    else:
+        rounded = matches(pa.array(ids).cast(pa.string()), r"^\d([.,]\d+)?[eE]\+\d\d$")
+    cause = "has long ids that were rounded to floating point, which can merge players"
+    table.refuse(name, rounded[codes], cause, "Export the column as text.")
+    return codes, ids
+
+
+def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Codes (-1 where empty) and distinct values, in an order that no row order changes.
+
+    Numbers come first and by size, whether they were stored as numbers or as text.
+    """
+    values = table.column(name)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
+        if pc.all(
+            pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
+        ).as_py():
+            values = values.cast(pa.int64())
+    elif not (is_text(values) or pa.types.is_integer(values.type)):
+        values = _as_text(table, name, values)
+    encoded = values.dictionary_encode().combine_chunks()
+    distinct = encoded.dictionary
+    keys = {"value": distinct}
+    if is_text(values):
+        digits = pc.if_else(pc.ascii_is_decimal(distinct), pc.binary_length(distinct), None)
+        keys = {"digits": digits, **keys}
+    order = np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]))
+    rank = np.full(len(order) + 1, -1, np.int32)
+    rank[order] = np.arange(len(order))
+    codes = rank[np.asarray(encoded.indices.fill_null(-1))]
+    return codes, distinct.take(order).to_numpy(zero_copy_only=False)
+
+
+def _as_text(table: Table, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(values.type):
+        cause = f"holds {values.type}"
+        table.refuse(name, np.asarray(values.is_valid()), cause, "Give one value a row.")
+    return pa.chunked_array([pa.array(values.to_pandas().map(str, "ignore"), pa.string())])
+
+
+def read_numbers(
+    table: Table, name: str, decimal: str | None = None, whole: bool = False
+) -> np.ndarray:
+    """A float64 column with NaN where a value is missing."""
+    numbers = parse_numbers(table, name, table.column(name), decimal, whole)
+    table.refuse(name, np.abs(numbers) > _LARGEST, "has huge numbers", "Correct or empty them.")
+    if whole:
+        table.refuse(name, numbers % 1 > 0, "must hold whole numbers", "Correct these rows.")
+    return numbers
+
+
+def parse_numbers(
+    table: Table, name: str, values: pa.ChunkedArray, decimal: str | None, whole: bool = False
+) -> np.ndarray:
+    """`values` of the column `name` as float64, in the one notation that fits all of them."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if not is_text(values):
+        if pa.types.is_temporal(values.type) or not is_numeric(values):
+            values = _as_text(table, name, values)
+        else:
+            return _floats(values)
+    text = without_missing(values)
+    if decimal == "." or (decimal is None and table.typed and not whole):
+        try:
+            return _floats(text)
+        except pa.ArrowInvalid:
+            pass
+    encoded = text.dictionary_encode().combine_chunks()
+    rows = np.asarray(encoded.indices.fill_null(-1))
+    distinct = _without_symbols(encoded.dictionary)
+    readings = {mark: _in_notation(distinct, mark) for mark in decimal or ".,"}
+    unread = {mark: np.isnan(reading) for mark, reading in readings.items()}
+    best = min(readings, key=lambda mark: np.append(unread[mark], False)[rows].sum())
+    cause = "has text among its numbers"
+    table.refuse(name, np.append(unread[best], False)[rows], cause, "Correct or empty these cells.")
+    fitting = [mark for mark in readings if not unread[mark].any()]
+    if whole:
+        fitting = [mark for mark in fitting if not (readings[mark] % 1).any()] or fitting[:1]
+    if len(fitting) == 2 and not (table.typed and not matches(distinct, ",").any()):
+        table.refuse(
+            name,
+            np.append(readings["."] != readings[","], False)[rows],
+            "has numbers whose separator could mark decimals or thousands",
+            "Give decimal='.' or decimal=','.",
+        )
+    if whole and table.typed and "." in readings and not matches(distinct, r",|\..*\.").any():
+        fitting = ["."]
+    return np.append(readings[fitting[0]], np.nan)[rows]
+
+
+def is_numeric(values: pa.ChunkedArray) -> bool:
+    """Whether a column is stored as numbers or booleans."""
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(values.type) for is_kind in kinds)
+
+
+def _floats(values: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.string())
+    return np.require(values.cast(pa.float64(), safe=False).to_numpy(), requirements="W")
+
+
+def _without_symbols(text: pa.Array) -> pa.Array:
+    """Booleans as 0 and 1, a plain minus sign, and no currency sign if there is only one."""
+    for pattern, plain in (("(?i)^true$", "1"), ("(?i)^false$", "0"), ("\u2212", "-")):
+        text = pc.replace_substring_regex(text, pattern, plain)
+    signs = pc.unique(pc.replace_substring_regex(text, r"[^\p{Sc}]", "")).to_pylist()
+    if len(set(signs) - {""}) == 1:
+        text = pc.replace_substring_regex(text, r"[\s\p{Zs}]*\p{Sc}[\s\p{Zs}]*", "")
+    return text
+
+
+def _in_notation(text: pa.Array, decimal: str) -> np.ndarray:
+    """`text` read with this decimal mark and any other mark for thousands; NaN where it fails."""
+    group = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
+    integer = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    valid = matches(text, rf"^[-+]?({integer}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?$")
+    plain = pc.replace_substring(pc.replace_substring_regex(text, group, ""), decimal, ".")
+    return np.asarray(pc.if_else(valid, plain, None).cast(pa.float64()))
+
+
+def read_flags(table: Table, name: str) -> np.ndarray:
+    """A column of true and false, yes and no, or 1 and 0, as 1.0 and 0.0; NaN where missing."""
+    text = pc.ascii_lower(without_missing(_flag_text(table, name)))
+    true, false = (np.asarray(pc.is_in(text, pa.array(words))) for words in (_TRUE, _FALSE))
+    other = np.asarray(text.is_valid()) & ~true & ~false
+    table.refuse(name, other, "must be true or false", "Use true/false, yes/no or 1/0.")
+    return np.where(true, 1.0, np.where(false, 0.0, np.nan))
+
+
+def _flag_text(table: Table, name: str) -> pa.ChunkedArray:
+    values = table.column(name)
+    if is_text(values) or is_numeric(values):
+        return values.cast(pa.string())
+    return _as_text(table, name, values)
+
+
+def read_attribute(table: Table, name: str, decimal: str | None) -> pd.Series:
+    """Numbers if the column holds nothing else, and otherwise its text as categories."""
+    codes, distinct = read_labels(table, name)
+    text = pa.array(distinct).cast(pa.string())
+    numeric = matches(text, r"^[-+]?([1-9][\d.,]*|0([.,]\d+)?)([eE][-+]?\d+)?$")
+    if numeric.any() and (numeric | np.asarray(without_missing(text).is_null())).all():
+        return pd.Series(read_numbers(table, name, decimal))
+    text = pc.replace_substring_regex(text, "^(?i:true)$", "true")
+    labels = pc.replace_substring_regex(text, "^(?i:false)$", "false").to_pylist()
+    merged, categories = pd.factorize(np.array(labels, object))
+    return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], categories))

@@ -1,0 +1,315 @@
+"""Columns of times and durations, as whole microseconds or as the input's own numbers."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gamedyn_jax.core.columns import matches, parse_numbers, without_missing
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.tables import Table, is_text
+
+SECOND, MINUTE, HOUR, DAY = 1e6, 60e6, 3_600e6, 86_400e6
+_UNITS = {
+    word: size
+    for words, size in (
+        ("ns nanosecond nanoseconds", 1e-3),
+        ("us microsecond microseconds", 1.0),
+        ("ms millis millisecond milliseconds", 1e3),
+        ("s sec secs second seconds", SECOND),
+        ("min mins minute minutes", MINUTE),
+        ("h hr hrs hour hours", HOUR),
+        ("d day days", DAY),
+        ("w week weeks", 7 * DAY),
+    )
+    for word in words.split()
+}
+_UNIX_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2099
+_FARTHEST = 9e15  # microseconds: the year 2255, inside both float64's integers and pandas' range
+# Abbreviations with one meaning. CST, IST and BST have several.
+_ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ABBREVIATIONS |= {"KST": 9, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_PARTS = (
+    r"^(?P<date>.+?)(?:(?:T|,?\s+(?:at\s+)?)(?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d(?:[.,]\d+)?))?[\s\p{Zs}]*(?:(?P<half>[AaPp])\.?[Mm]\.?)?\s*(?P<zone>.*))?$"
+)
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)"
+_EXAMPLE = "Write times like 2021-07-19 13:05:00."
+
+
+class Times(NamedTuple):
+    """Columns of times on one scale, NaN where missing."""
+
+    columns: list[np.ndarray]
+    dated: bool
+    """Microseconds since 1970 in UTC if true, else the input's numbers."""
+    zoned: bool = False
+    """Whether the input fixed the instants, by offsets, a zone or Unix time."""
+    unit: float | None = None
+    """Microseconds per input number, where the input was numbers of a known unit."""
+    elapsed: bool = False
+    """Whether those numbers count from some origin of the user's own."""
+
+
+def unit_size(unit: str) -> float:
+    """Microseconds in a unit such as "s", "ms", "min", "h" or "D"."""
+    if str(unit).lower() not in _UNITS:
+        raise InputError(f"Unknown unit {unit!r}. Use ns, us, ms, s, min, h, D or W.")
+    return _UNITS[unit.lower()]
+
+
+def check_timezone(timezone: str) -> None:
+    """Refuse a name that the time zone database lacks."""
+    try:
+        ZoneInfo(timezone)
+    except (KeyError, ValueError, TypeError, OSError) as error:
+        raise InputError(f"Unknown timezone {timezone!r}. Use a name like Europe/Paris.") from error
+
+
+def from_wall(wall: np.ndarray, timezone: str | None) -> np.ndarray:
+    """Local clock readings as instants. A repeated hour is read as its first pass."""
+    if timezone in (None, "UTC"):
+        return wall
+    first = np.ones(len(wall), bool)
+    local = as_stamps(wall).tz_localize(timezone, ambiguous=first, nonexistent="shift_forward")
+    return _microseconds(local.tz_convert(None))
+
+
+def to_wall(instants: np.ndarray, timezone: str | None) -> np.ndarray:
+    """Instants as local clock readings."""
+    if timezone in (None, "UTC"):
+        return instants
+    return _microseconds(
+        as_stamps(instants).tz_localize("UTC").tz_convert(timezone).tz_localize(None)
+    )
+
+
+def as_stamps(microseconds: np.ndarray) -> pd.DatetimeIndex:
+    """Microseconds since 1970 as pandas times without a zone."""
+    bounded = np.clip(np.round(microseconds), -_FARTHEST, _FARTHEST)
+    return pd.DatetimeIndex(bounded.astype("datetime64[us]"))
+
+
+def _microseconds(stamps: pd.Index | pd.Series) -> np.ndarray:
+    exact = stamps.to_numpy().astype(f"{stamps.dtype.kind}8[us]")
+    return np.where(np.isnat(exact), np.nan, exact.view(np.int64))
+
+
+def read_times(
+    table: Table,
+    names: Sequence[str],
+    unit: str | None = None,
+    timezone: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+) -> Times:
+    """Read columns of times together: they share one unit and one order of day and month."""
+    if timezone is not None:
+        check_timezone(timezone)
+    size = None if unit is None else unit_size(unit)
+    parsed: dict[str, Times] = {}
+    worded: dict[str, pa.StructArray] = {}
+    for name in names:
+        values = table.column(name)
+        values = without_missing(values) if is_text(values) else values
+        if (stamps := _as_timestamps(values)) is not None:
+            zoned = stamps.type.tz is not None
+            exact = stamps.cast(pa.timestamp("us", stamps.type.tz), safe=False).cast(pa.int64())
+            column = np.array(exact.to_numpy(), np.float64)
+            parsed[name] = Times([column if zoned else from_wall(column, timezone)], True, zoned)
+        elif pa.types.is_duration(values.type):
+            column = _microseconds(values.to_pandas())
+            parsed[name] = Times([column], True, unit=size or HOUR, elapsed=True)
+        elif is_text(values) and _mostly(values, r"\d[-/:]\d|\d\.\d+\.\d|[a-zA-Z]{3}|\dT\d"):
+            text = pc.replace_substring_regex(values, _COMPACT, r"\1-\2-\3 \4:\5:\6")
+            worded[name] = pc.extract_regex(text, _PARTS).combine_chunks()
+        else:
+            numbers = parse_numbers(table, name, values, decimal)
+            table.refuse(name, np.isinf(numbers), "has infinite times", "Correct these rows.")
+            first = parsed.get(names[0])
+            parsed[name] = _from_numbers(table, name, numbers, size, timezone, first)
+    if worded:
+        dayfirst = _day_comes_first(table, worded) if dayfirst is None else dayfirst
+        for name, parts in worded.items():
+            parsed[name] = _from_words(table, name, parts, timezone, dayfirst)
+    lead = parsed[names[0]]
+    for name, times in parsed.items():
+        if (times.dated, times.elapsed) != (lead.dated, lead.elapsed):
+            cause = f"is not the same kind of time as {names[0]!r}"
+            table.refuse(name, ~np.isnan(times.columns[0]), cause, "Use dates or numbers in both.")
+    return lead._replace(columns=[parsed[name].columns[0] for name in names])
+
+
+def _mostly(text: pa.ChunkedArray, pattern: str) -> bool:
+    sample = text.drop_null()[:10_000]
+    return bool(2 * matches(sample, pattern).sum() > len(sample))
+
+
+def _as_timestamps(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Stored times, or text that is all in strict ISO form."""
+    if pa.types.is_timestamp(values.type):
+        return values
+    if pa.types.is_date(values.type) or is_text(values):
+        for zone in (None, "UTC"):
+            try:
+                # A failing cast is slow, so try the first rows first.
+                values[:100].cast(pa.timestamp("us", zone))
+                return values.cast(pa.timestamp("us", zone))
+            except pa.ArrowInvalid:
+                continue
+    return None
+
+
+def _from_numbers(
+    table: Table,
+    name: str,
+    numbers: np.ndarray,
+    size: float | None,
+    timezone: str | None,
+    first: Times | None,
+) -> Times:
+    known = numbers[:: len(numbers) // 100_000 + 1]
+    known = known[known > 0]
+    typical = float(np.median(known)) if len(known) else 0.0
+    if first is not None and (first.elapsed or not first.dated):
+        scaled = numbers if first.unit is None else np.round(numbers * first.unit)
+        return first._replace(columns=[scaled])
+    for digits, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
+        if size in (None, DAY) and 19000101 <= typical / digits < 21000101:
+            codes, distinct = pd.factorize(numbers)
+            stamps = pd.to_datetime([f"{n:.15g}" for n in distinct], format=layout, errors="coerce")
+            if stamps.notna().mean() > 0.5:
+                bad = np.append(stamps.isna(), False)[codes]
+                table.refuse(name, bad, "has numbers that are not dates", "Correct these rows.")
+                wall = np.append(_microseconds(stamps), np.nan)[codes]
+                return Times([from_wall(wall, timezone)], True)
+    for unix in (SECOND, 1e3, 1.0, 1e-3):
+        if size in (None, unix) and _UNIX_SECONDS[0] < typical * unix / SECOND < _UNIX_SECONDS[1]:
+            return Times([np.round(numbers * unix)], True, zoned=True, unit=unix)
+    if size is None:
+        return Times([numbers], False)
+    return Times([np.round(numbers * size)], True, unit=size, elapsed=True)
+
+
+def _distinct(parts: pa.StructArray, name: str) -> tuple[np.ndarray, list[str]]:
+    encoded = pc.struct_field(parts, name).dictionary_encode()
+    return np.asarray(encoded.indices.fill_null(-1)), encoded.dictionary.to_pylist()
+
+
+def _dates(parts: pa.StructArray, dayfirst: bool) -> np.ndarray:
+    """Each row's midnight, NaN where its date is not one in this order of day and month."""
+    rows, distinct = _distinct(parts, "date")
+    text = pd.Series(distinct, dtype=object)
+    text = text.str.replace(
+        r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)", "", regex=True
+    )
+    text = text.str.replace(r"[-/.,\s]+", " ", regex=True).str.strip()
+    text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", regex=True)
+    orders = ["%d %m" if dayfirst else "%m %d", "%d %b", "%d %B", "%b %d", "%B %d"]
+    layouts = ["%Y %m %d", "%Y %b %d", *(f"{o} {year}" for year in ("%Y", "%y") for o in orders)]
+    days = np.full(len(text) + 1, np.nan)
+    for layout in layouts:
+        todo = np.flatnonzero(np.isnan(days[:-1]))
+        if len(todo):
+            days[todo] = _microseconds(pd.to_datetime(text[todo], format=layout, errors="coerce"))
+    return days[rows]
+
+
+def _day_comes_first(table: Table, worded: dict[str, pa.StructArray]) -> bool:
+    readings = {name: (_dates(parts, False), _dates(parts, True)) for name, parts in worded.items()}
+    unread = [sum(np.isnan(pair[order]).sum() for pair in readings.values()) for order in (0, 1)]
+    if unread[0] == unread[1]:
+        for name, (month_first, day_first) in readings.items():
+            table.refuse(
+                name,
+                np.abs(month_first - day_first) > 0,
+                "has dates that could be day first or month first",
+                "Give dayfirst=True or dayfirst=False (--dayfirst or --no-dayfirst).",
+            )
+    return bool(unread[1] < unread[0])
+
+
+def _from_words(
+    table: Table, name: str, parts: pa.StructArray, timezone: str | None, dayfirst: bool
+) -> Times:
+    def part(field: str) -> np.ndarray:
+        digits = pc.replace_substring(pc.struct_field(parts, field), ",", ".")
+        return np.asarray(pc.utf8_lpad(digits, 1, "0").cast(pa.float64()))
+
+    hour, minute, second = part("hour"), part("minute"), part("second")
+    half = pc.struct_field(parts, "half")
+    twelve, afternoon = matches(half, "."), matches(half, "[Pp]")
+    wrong = (hour > np.where(twelve, 12, 24)) | (minute > 59) | (second >= 61)
+    hour = np.where(twelve, hour % 12 + 12 * afternoon, hour)
+    wall = _dates(parts, dayfirst) + hour * HOUR + minute * MINUTE + np.round(second * SECOND)
+    present = np.asarray(without_missing(table.column(name)).is_valid())
+    table.refuse(name, present & (wrong | np.isnan(wall)), "has text that is not a time", _EXAMPLE)
+    rows, zones = _distinct(parts, "zone")
+    for code, zone in enumerate(zones):
+        here = rows == code
+        offset = re.match(r"(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?(?!\d)", zone)
+        if offset:
+            wall[here] -= int(f"{offset[1]}1") * (
+                int(offset[2]) * HOUR + int(offset[3] or 0) * MINUTE
+            )
+        elif (short := zone.upper().partition("[")[0]) in _ABBREVIATIONS:
+            wall[here] -= _ABBREVIATIONS[short] * HOUR
+        else:
+            try:
+                check_timezone(zone.strip("[]()") or "UTC")
+            except InputError:
+                remedy = "Use an offset such as +02:00 or a name such as Europe/Paris."
+                table.refuse(name, here, "has an unknown or ambiguous time zone", remedy)
+            wall[here] = from_wall(wall[here], zone.strip("[]()") or timezone)
+    if "" in zones and any(zones) and timezone is None:
+        cause = "has times without a zone among times with one"
+        table.refuse(name, rows == zones.index(""), cause, "Give their `timezone`.")
+    return Times([wall], True, zoned=any(zones))
+
+
+def read_durations(
+    table: Table,
+    name: str,
+    dated: bool,
+    unit: str | None,
+    time_unit: str | None,
+    decimal: str | None,
+) -> np.ndarray:
+    """Durations on the scale of `Times`.
+
+    Numbers take `unit`, or else the unit in the column's name (`length_min`), or else `time_unit`.
+    """
+    values = table.column(name)
+    if pa.types.is_time(values.type):
+        values = values.cast(pa.string())
+    values = without_missing(values) if is_text(values) else values
+    worded = is_text(values) and _mostly(values, r":|[a-df-zA-DF-Z]")
+    if not dated and (worded or unit or pa.types.is_duration(values.type)):
+        raise InputError(f"Column {name!r} has a unit but the times have none. Give their `unit`.")
+    if pa.types.is_duration(values.type):
+        return _microseconds(values.to_pandas())
+    if worded:
+        lengths = _microseconds(pd.to_timedelta(values.to_pandas(), errors="coerce"))
+        bad = np.asarray(values.is_valid()) & (
+            np.isnan(lengths) | ~matches(values, "[:a-zA-Z]|^0$")
+        )
+        table.refuse(name, bad, "has text that is not a duration", "Write them like 1:05:00.")
+        return lengths
+    numbers = parse_numbers(table, name, values, decimal)
+    if not dated:
+        return numbers
+    named = [word for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name) if word.lower() in _UNITS]
+    # In `minutes_per_day` the first word is the unit; a lone letter counts only as a suffix.
+    named = [word for word in named if len(word) > 1 or name.rstrip(")]").endswith(word)]
+    unit = unit or next(iter(named), time_unit)
+    if unit is None:
+        raise InputError(
+            f"Column {name!r} holds durations of no known unit. "
+            "Give `duration_unit`: ms, s, min, h or D."
+        )
+    return np.round(numbers * unit_size(unit))
