@@ -1,0 +1,47 @@
+"""Array shapes that suit the device and rarely need a new compilation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def bucket(size: int, smallest: int = 64) -> int:
+    """Round `size` up to a power of two or one and a half times one."""
+    power = 1 << max(size - 1, smallest - 1, 1).bit_length()
+    return power * 3 // 4 if max(size, smallest) <= power * 3 // 4 else power
+
+
+def lanes(cpu: int, accelerator: int) -> int:
+    """How many sequences to advance side by side on the default device."""
+    return cpu if jax.default_backend() == "cpu" else accelerator
+
+
+def pad(tree: Any, size: int, **how: Any) -> Any:
+    """Lengthen the last axis of every array in `tree` to `size`; `how` goes to `numpy.pad`."""
+    return jax.tree.map(
+        lambda x: np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, size - x.shape[-1])], **how), tree
+    )
+
+
+def take(tree: Any, index: Any) -> Any:
+    """Index the last axis of every array in `tree`."""
+    if isinstance(index, slice):
+        return jax.tree.map(lambda x: x[..., index], tree)
+    return jax.tree.map(lambda x: x.take(index, axis=-1), tree)
+
+
+def join(trees: Sequence[Any]) -> Any:
+    """Concatenate trees of arrays along their last axis."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *trees)
+
+
+def map_chunks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
+    """Apply a compiled `function` to `tree` in pieces of its last axis, all of one shape."""
+    total = jax.tree.leaves(tree)[0].shape[-1]
+    results = []
+    for begin in range(0, max(total, 1), size):
+        result = function(pad(take(tree, slice(begin, begin + size)), size))
+        results.append(take(jax.device_get(result), slice(total - begin)))
+    return join(results)
