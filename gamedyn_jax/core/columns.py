@@ -70,8 +70,16 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     order = np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]))
     rank = np.full(len(order) + 1, -1, np.int32)
     rank[order] = np.arange(len(order))
+    distinct = distinct.take(order)
+    if is_text(values) and not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        # Systems store an accent with its letter or after it. Both spell the same word.
+        same = np.asarray(pc.utf8_normalize(distinct, "NFC").dictionary_encode().indices)
+        rank, distinct = (
+            np.append(same, rank[-1])[rank],
+            distinct.take(np.unique(same, return_index=True)[1]),
+        )
     codes = rank[np.asarray(encoded.indices.fill_null(-1))]
-    return codes, distinct.take(order).to_numpy(zero_copy_only=False)
+    return codes, distinct.to_numpy(zero_copy_only=False)
 
 
 def _as_text(table: Table, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:

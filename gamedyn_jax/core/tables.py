@@ -37,7 +37,7 @@ class Table:
     typed: bool = True
     """Whether numbers written with a point can be trusted to mean a decimal point."""
     kept: np.ndarray | None = field(default=None, repr=False)
-    """Positions of the rows that are not empty, if some are."""
+    """Which rows of the source are not empty, if some are."""
 
     def position(self, name: str) -> int:
         """Where a column is. Letter case, spaces and underscores do not count."""
@@ -57,7 +57,7 @@ class Table:
         values = self.fetch(position)
         values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
         if self.kept is not None:
-            values = values.take(self.kept)
+            values = values.filter(self.kept)
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if pa.types.is_null(values.type) or pa.types.is_string_view(values.type):
@@ -66,15 +66,26 @@ class Table:
             return values
         return pa.chunked_array([_trimmed(chunk) for chunk in values.chunks], values.type)
 
-    def repeated(self, rows: np.ndarray) -> np.ndarray:
-        """Which of `rows` equal an earlier one of them in every named column."""
-        seen = pd.DataFrame(index=range(len(rows)))
+    def mask(self, rows: np.ndarray) -> np.ndarray:
+        """Row positions as a mask."""
+        mask = np.zeros(self.size, bool)
+        mask[rows] = True
+        return mask
+
+    def repeated(self, rows: np.ndarray, groups: np.ndarray, keys: Sequence[str]) -> np.ndarray:
+        """Which of `rows` equal an earlier one of their group in every named column.
+
+        Rows of one group are known to agree in the columns `keys`.
+        """
+        seen = pd.DataFrame({-1: groups})
+        chosen, place = self.mask(rows), np.argsort(np.argsort(rows))
+        skipped = [self.position(name) for name in keys]
         for at, name in enumerate(self.names):
-            if len(rows) and name and not name.startswith(("Unnamed: ", "__index_level_")):
-                values = self._column_at(at).take(rows)
+            if len(rows) and at not in skipped and not re.match("$|Unnamed: |__index_level_", name):
+                values = self._column_at(at).filter(chosen)
                 if pa.types.is_nested(values.type):
                     values = _text_array(values.to_pylist())
-                seen[at] = pd.factorize(values.to_pandas(types_mapper=pd.ArrowDtype))[0]
+                seen[at] = pd.factorize(values.to_pandas(types_mapper=pd.ArrowDtype))[0][place]
         return seen.duplicated().to_numpy()
 
     def refuse(self, name: str, bad: np.ndarray, cause: str, remedy: str) -> None:
@@ -82,8 +93,9 @@ class Table:
         rows = np.flatnonzero(bad)
         if not len(rows):
             return
-        values = self.column(name).take(rows[:3]).to_pandas().tolist()
-        numbers = (rows if self.kept is None else self.kept[rows])[:3] + self.first_row
+        values = self.column(name).filter(self.mask(rows[:3])).to_pandas().tolist()
+        places = rows if self.kept is None else np.flatnonzero(self.kept)[rows]
+        numbers = places[:3] + self.first_row
         shown = ", ".join(
             f"row {number} ({'empty' if pd.isna(value) is True else repr(str(value)[:60])})"
             for number, value in zip(numbers, values, strict=True)
@@ -110,8 +122,7 @@ def read_table(source: Any, wanted: Sequence[str], encoding: str = "utf-8") -> T
         if empty.any():
             empty &= table._column_at(at).is_null(nan_is_null=True).to_numpy()
     if empty.any():
-        table.kept = np.flatnonzero(~empty)
-        table.size = len(table.kept)
+        table.kept, table.size = ~empty, table.size - int(empty.sum())
     return table
 
 
@@ -172,12 +183,13 @@ def _unreadable(path: Path, error: Exception, remedy: str) -> NoReturn:
 def _read_parquet(path: Path) -> Table:
     from pyarrow import parquet
 
-    file = parquet.ParquetFile(path)
+    file = parquet.ParquetFile(path, pre_buffer=False)
     names = file.schema_arrow.names
 
     def fetch(at: int) -> pa.ChunkedArray:
         try:
-            return file.read([names[at]]).column(0)
+            batches = file.iter_batches(2**18, columns=[names[at]])
+            return pa.chunked_array([b.column(0) for b in batches], file.schema_arrow.types[at])
         except (OSError, pa.ArrowException) as error:
             _unreadable(path, error, "Export it again.")
 

@@ -30,6 +30,8 @@ _UNITS = {
     for word in words.split()
 }
 _UNIX_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2099
+_SERIALS = (36_526, 54_789)  # how spreadsheets number the days from 2000 to 2049
+_SERIAL_EPOCH = 25_569  # their number for 1 January 1970
 _FARTHEST = 9e15  # microseconds: the year 2255, inside both float64's integers and pandas' range
 # Abbreviations with one meaning. CST, IST and BST have several.
 _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
@@ -111,7 +113,7 @@ def read_times(
     """Read columns of times together: they share one unit and one order of day and month."""
     if timezone is not None:
         check_timezone(timezone)
-    size = None if unit is None else unit_size(unit)
+    size = None if unit in (None, "spreadsheet") else unit_size(str(unit))
     parsed: dict[str, Times] = {}
     worded: dict[str, pa.StructArray] = {}
     for name in names:
@@ -131,8 +133,12 @@ def read_times(
         else:
             numbers = parse_numbers(table, name, values, decimal)
             table.refuse(name, np.isinf(numbers), "has infinite times", "Correct these rows.")
-            first = parsed.get(names[0])
-            parsed[name] = _from_numbers(table, name, numbers, size, timezone, first)
+            if unit == "spreadsheet":
+                wall = np.round((numbers - _SERIAL_EPOCH) * DAY / 1e3) * 1e3
+                parsed[name] = Times([from_wall(wall, timezone)], True)
+            else:
+                first = parsed.get(names[0])
+                parsed[name] = _from_numbers(table, name, numbers, size, timezone, first)
     if worded:
         dayfirst = _day_comes_first(table, worded) if dayfirst is None else dayfirst
         for name, parts in worded.items():
@@ -192,6 +198,10 @@ def _from_numbers(
         if size in (None, unix) and _UNIX_SECONDS[0] < typical * unix / SECOND < _UNIX_SECONDS[1]:
             return Times([np.round(numbers * unix)], True, zoned=True, unit=unix)
     if size is None:
+        if not ((numbers < _SERIALS[0]) | (numbers > _SERIALS[1])).any():
+            cause = "has numbers that could be a spreadsheet's dates"
+            remedy = "If they are, give unit='spreadsheet'. Otherwise give their `unit`."
+            table.refuse(name, numbers > 0, cause, remedy)
         return Times([numbers], False)
     return Times([np.round(numbers * size)], True, unit=size, elapsed=True)
 

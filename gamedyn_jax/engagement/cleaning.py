@@ -1,12 +1,12 @@
 """The rules that turn a table's rows into activities. Each reports how often it applied."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from gamedyn_jax.core.tables import Table
 from gamedyn_jax.core.times import DAY, MINUTE
 
 _LONGEST_SESSION = 90 * DAY
@@ -89,14 +89,14 @@ def _in_tie(rows: Rows) -> np.ndarray:
     return follows | np.append(follows[1:], False)
 
 
-def drop_duplicates(rows: Rows, repeated: Callable[[np.ndarray], np.ndarray], daily: bool) -> None:
+def drop_duplicates(rows: Rows, table: Table, keys: list[str], daily: bool) -> None:
     """Drop rows that repeat another in every column, unless the log gives only dates.
 
     Two equal purchases in one second are one purchase logged twice. In one day they are two.
     """
     tied = np.flatnonzero(_in_tie(rows))
     copies = np.zeros(len(rows["row"]), bool)
-    copies[tied] = repeated(rows["row"][tied])
+    copies[tied] = table.repeated(rows["row"][tied], np.cumsum(~_follows_tie(rows)[tied]), keys)
     if daily:
         rows.count("exact duplicates kept (dates only)", copies)
     else:

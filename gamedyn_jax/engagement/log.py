@@ -39,6 +39,8 @@ class Log:
     calendar: Calendar | None = None
     cleaning: dict[str, int] = field(default_factory=dict)
     """How often each cleaning rule applied to the table that was read."""
+    attributes_since: dict[str, np.ndarray] = field(default_factory=dict)
+    """(players,) when each attribute first had a value."""
     outcomes: pd.DataFrame | None = None
     """By player, how open sessions turned out, if the table says. Only `to_frame` uses it."""
 
@@ -72,7 +74,13 @@ class Log:
         if len(self):
             time = self.clock.floor(time, float(self.start[0]))
         past = self._keep(self.start < time)
-        return replace(past, outcomes=None).observed(np.minimum(past.until, time))
+        attributes, since = past.attributes.copy(), {}
+        for name in attributes.columns.intersection(list(past.attributes_since)):
+            known = past.attributes_since[name] < time
+            attributes[name] = attributes[name].where(known)
+            since[name] = np.where(known, past.attributes_since[name], np.inf)
+        past = replace(past, attributes=attributes, attributes_since=since, outcomes=None)
+        return past.observed(np.minimum(past.until, time))
 
     def observed(self, until: np.ndarray) -> "Log":
         """The log with windows that end at `until`, which no activity may start after."""
@@ -131,6 +139,7 @@ class Log:
             category=None if self.category is None else self.category[rows],
             until=self.until[present],
             attributes=self.attributes[present].reset_index(drop=True),
+            attributes_since={name: at[present] for name, at in self.attributes_since.items()},
         )
 
     def to_frame(self) -> pd.DataFrame:

@@ -58,7 +58,7 @@ def read_log(
         category: A column of labels, such as the game mode.
         attributes: Columns that describe the player. The earliest value given counts.
         calendar: Outside events, from `read_calendar`.
-        unit: The unit of numeric times: "s", "ms", "min", "h", "D" or "W".
+        unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
         timezone: The zone of times that name none, of dates in results, and of `Log.before`.
         observed_until: When observation ended: by default at the log's last start, or a time,
             a column with each player's time, or "last_event" for each player's last activity.
@@ -111,13 +111,13 @@ def read_log(
         remedy = f"Look in {time!r} for placeholder dates, and check `unit`."
         check_limit("years", np.ptp(rows["start"]) / (365.25 * DAY), remedy)
     clock = Clock.of(times, rows["start"], timezone or "UTC")
-    daily = clock.dated and clock.tick >= 24
+    daily = clock.dated and clock.tick >= 24 and end is None
     if "end" in rows.columns:
         _repair_ends(rows, table, str(end or duration))
     cleaning.sort_rows(rows)
-    cleaning.drop_duplicates(rows, table.repeated, daily)
+    cleaning.drop_duplicates(rows, table, [player, time], daily)
     until = _close_windows(rows, table, clock, observed_until, len(ids))
-    described = _describe_players(rows, table, attributes, decimal)
+    described, late = _describe_players(rows, table, attributes, decimal)
     del rows.columns["row"]
     cleaning.merge_rows(rows, daily)
 
@@ -142,6 +142,7 @@ def read_log(
         attributes=described,
         calendar=None if calendar is None else calendar.on(clock),
         cleaning=rows.cleaning,
+        attributes_since={name: since / scale for name, since in late.items()},
     )
     _check_overlap(log)
     seen = log.observed(log.until)
@@ -153,12 +154,6 @@ def read_log(
 
 def _firsts(player: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, player[1:] != player[:-1]))
-
-
-def _mask(table: Table, positions: np.ndarray) -> np.ndarray:
-    mask = np.zeros(table.size, bool)
-    mask[positions] = True
-    return mask
 
 
 def _window_column(table: Table, observed_until: Any) -> str | None:
@@ -174,9 +169,7 @@ def _repair_ends(rows: Rows, table: Table, name: str) -> None:
     backward = cleaning.repair_ends(rows)
     if len(backward) > table.size / 20:
         remedy = "Check that start and end are not swapped, and that they share a time zone."
-        table.refuse(
-            name, _mask(table, backward), "has sessions that end before they start", remedy
-        )
+        table.refuse(name, table.mask(backward), "has sessions that end before they start", remedy)
     impossible = rows.cleaning["impossible ends set to missing"]
     if impossible > max(1, table.size / 2):
         raise InputError(
@@ -198,7 +191,7 @@ def _close_windows(
     if column is not None:
         np.fmax.at(until, rows["player"], rows.columns.pop("until") / scale)
         unknown = rows["row"][np.isinf(until)[rows["player"]]]
-        table.refuse(column, _mask(table, unknown), "is empty for some players", "Fill it in.")
+        table.refuse(column, table.mask(unknown), "is empty for some players", "Fill it in.")
     elif isinstance(observed_until, str) and observed_until == "last_event":
         reach = np.fmax(rows["start"], rows.columns.get("end", np.nan))
         np.maximum.at(until, rows["player"], reach / scale)
@@ -241,25 +234,22 @@ def _note_last_day(rows: Rows, clock: Clock) -> None:
 
 def _describe_players(
     rows: Rows, table: Table, attributes: list[str], decimal: str | None
-) -> pd.DataFrame:
-    """A row per player with the earliest value of each attribute; the smallest among ties."""
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Each player's earliest value of each attribute (the smallest of ties), and when it came."""
     firsts = _firsts(rows["player"])
-    described = pd.DataFrame(index=range(len(firsts)))
+    sizes = np.diff(firsts, append=len(rows["player"]))
+    described, since = pd.DataFrame(index=range(len(firsts))), {}
     for name in attributes:
-        column = read_attribute(table, name, decimal)
-        codes, distinct = pd.factorize(column, sort=True)
+        codes, distinct = pd.factorize(read_attribute(table, name, decimal), sort=True)
         codes = codes[rows["row"]]
-        earliest = rows["start"][cleaning.first_where(codes >= 0, firsts)]
-        first = (codes >= 0) & (
-            rows["start"] == np.repeat(earliest, np.diff(firsts, append=len(codes)))
-        )
-        chosen = np.minimum.reduceat(np.where(first, codes, len(distinct)), firsts)
+        known = codes >= 0
+        since[name] = np.minimum.reduceat(np.where(known, rows["start"], np.inf), firsts)
+        earliest = known & (rows["start"] == np.repeat(since[name], sizes))
+        chosen = np.minimum.reduceat(np.where(earliest, codes, len(distinct)), firsts)
         described[name] = pd.Series(np.asarray(distinct)).reindex(chosen).to_numpy()
-        changed = np.maximum.reduceat(codes, firsts) > np.minimum.reduceat(
-            np.where(codes >= 0, codes, len(distinct)), firsts
-        )
-        rows.count(f"players whose {name} changes", changed)
-    return described
+        changed = known & (codes != np.repeat(chosen, sizes))
+        rows.count(f"players whose {name} changes", np.logical_or.reduceat(changed, firsts))
+    return described, since
 
 
 def _check_overlap(log: Log) -> None:
@@ -267,7 +257,7 @@ def _check_overlap(log: Log) -> None:
     if calendar is None or not len(calendar):
         return
     first, last = log.start.min(), log.end
-    if not ((calendar.clock.tick_end(calendar.time) >= first) & (calendar.time <= last)).any():
+    if calendar.clock.tick_end(calendar.time)[-1] < first or calendar.time[0] > last:
         events, window = log.clock.show(calendar.time[[0, -1]]), log.clock.show([first, last])
         raise InputError(
             f"The calendar ({events[0]} to {events[1]}) does not overlap the log ({window[0]} to "

@@ -72,7 +72,9 @@ def read_panel(
     if attempts is None and (operations is None or completed is not None):
         attempts = True
     cleaning = {"rows read": table.size}
-    cleaning |= visits.drop_duplicates(table, attempts, None if completed is None else passed)
+    cleaning |= visits.drop_duplicates(
+        table, [player, level], attempts, None if completed is None else passed
+    )
     owner, reached = codes[visits.first_rows], step[visits.first_rows]
     done, total = visits.reduce(np.logical_or, passed), visits.reduce(np.add, effort)
     done_before = np.append(False, done[:-1] & (owner[1:] == owner[:-1]))
@@ -147,12 +149,12 @@ class _Visits:
         return mask
 
     def drop_duplicates(
-        self, table: Table, attempts: bool | None, passed: np.ndarray | None
+        self, table: Table, keys: list[str], attempts: bool | None, passed: np.ndarray | None
     ) -> dict[str, int]:
         """Drop rows that repeat another in every column, unless they can be equal attempts."""
         shared = self.order[self._shared()]
         copies = np.zeros(len(self.key), bool)
-        copies[shared] = table.repeated(shared)
+        copies[shared] = table.repeated(shared, self.key[shared], keys)
         if attempts is None:
             attempts = (self.reduce(np.add, ~copies) > 1).mean() >= _ATTEMPT_SHARE
         dropped = copies
