@@ -33,6 +33,12 @@ class BetaGeometric(NamedTuple):
     stay: float
 
 
+def simple_forecasts(past: Log, horizon: str | float) -> dict[str, pd.DataFrame]:
+    """The last window's and BG/NBD's forecasts for the players of `past`, for `score_forecasts`."""
+    span = past.clock.span(horizon)
+    return {"last window": last_window(past, span), "BG/NBD": bg_nbd(past, span)}
+
+
 def last_window(past: Log, span: float) -> pd.DataFrame:
     """Every player repeats their last `span`, scaled up where the log is shorter than that."""
     return window_sums(past, past.end - span, np.inf) * max(1, span / (past.end - past.start.min()))

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.scaling import mark_columns
 
 LEVEL = 0.9
 
@@ -25,11 +26,8 @@ class Window(NamedTuple):
 
 
 def quantities(log: Log) -> dict[str, np.ndarray]:
-    """Every activity's hours (where the log has durations), counts and amounts, by name."""
-    if log.duration is None:
-        return log.counts | log.amounts
-    just_begun = log.open & (log.duration == 0)
-    return {"hours": np.where(just_begun, np.nan, log.duration), **log.counts, **log.amounts}
+    """Hours, counts and amounts by name. An open session that has only just begun is unknown."""
+    return {name: np.where(log.open & (x == 0), np.nan, x) for name, x in mark_columns(log).items()}
 
 
 def finished(log: Log) -> dict[str, np.ndarray]:
