@@ -1,6 +1,6 @@
 """The constant predictor: what the training activities were like, with no regard to history."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -53,6 +53,16 @@ class Constants:
             },
             combination=int(codes[np.argmax(counts * (codes >= 0))]),
             category_shares=_category_shares(log),
+        )
+
+    def familiar(self, log: Log) -> Log:
+        """`log` with only the marks that training had, in their order there."""
+        return replace(
+            log,
+            duration=log.duration if "hours" in self.means else None,
+            counts={name: log.counts[name] for name in self.means if name in log.counts},
+            amounts={name: log.amounts[name] for name in self.means if name in log.amounts},
+            category=log.category if self.category_shares else None,
         )
 
     def kind_scores(self, log: Log) -> np.ndarray:

@@ -57,7 +57,9 @@ def bg_nbd(past: Log, span: float) -> pd.DataFrame:
 def recency_frequency(log: Log) -> Histories:
     """All that BG/NBD and Pareto/NBD use of a log."""
     first, last = log.start[log.offsets[:-1]], log.start[log.offsets[1:] - 1]
-    return Histories(np.diff(log.offsets) - 1.0, last - first, log.until - first)
+    # On a coarse clock, nothing can follow the first activity within its own tick.
+    until = np.maximum(log.until - log.clock.coarse * log.clock.tick, last)
+    return Histories(np.diff(log.offsets) - 1.0, last - first, until - first)
 
 
 def fit_bg_nbd(histories: Histories) -> BetaGeometric:

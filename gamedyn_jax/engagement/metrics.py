@@ -114,7 +114,7 @@ def evaluation_table(
     `since` is an internal time, -inf for the whole log; `likelihood` is the model's
     `log_likelihood` from then on. Log-likelihoods are per activity.
     """
-    scored = scored_activities(log, since)
+    log, scored = constants.familiar(log), scored_activities(log, since)
     exposure = np.maximum(log.until - np.maximum(log.start[log.offsets[:-1]], since), 0).sum()
     time = scored.sum() * np.log(constants.rate) - constants.rate * exposure
     marks = (constants.kind_scores(log) + constants.size_scores(log))[scored].sum()

@@ -30,7 +30,8 @@ def test_table_by_hand(small):
     predictions = metrics.Predictions(
         start=small.start + 2, marks={"buys": np.ones(8)}, combination=np.ones(8, int)
     )
-    table = metrics.evaluation_table(small, 10.0, likelihood, predictions, constants)
+    richer = replace(small, amounts={"not in training": np.ones(8)})
+    table = metrics.evaluation_table(richer, 10.0, likelihood, predictions, constants)
     table = table.set_index(["target", "metric"])
     # Training: 3 gaps of mean 3 in 19 units, and 1 purchase an activity, most often none.
     expected = {
