@@ -22,6 +22,15 @@ from gamedyn_jax.core.limits import LIMITS, check_limit
 
 _HEADER_SEARCH = 100  # lines in which a header is looked for
 _SEPARATORS = ",;\t|"
+_READ_ERRORS = (
+    OSError,
+    ValueError,
+    LookupError,
+    SyntaxError,
+    csv.Error,
+    pa.ArrowException,
+    BadZipFile,
+)
 _TOO_MANY = "Split the table by player or by time."
 
 
@@ -38,6 +47,8 @@ class Table:
     """Whether numbers written with a point can be trusted to mean a decimal point."""
     kept: np.ndarray | None = field(default=None, repr=False)
     """Which rows of the source are not empty, if some are."""
+    skipped: Sequence[int] = ()
+    """The numbers of blank lines that never became rows."""
 
     def position(self, name: str) -> int:
         """Where a column is. Letter case, spaces and underscores do not count."""
@@ -96,6 +107,8 @@ class Table:
         values = self.column(name).filter(self.mask(rows[:3])).to_pandas().tolist()
         places = rows if self.kept is None else np.flatnonzero(self.kept)[rows]
         numbers = places[:3] + self.first_row
+        for line in self.skipped:
+            numbers += numbers >= line
         shown = ", ".join(
             f"row {number} ({'empty' if pd.isna(value) is True else repr(str(value)[:60])})"
             for number, value in zip(numbers, values, strict=True)
@@ -157,11 +170,11 @@ def _from_pandas(series: pd.Series) -> pa.Array:
 
 
 def _read_file(path: Path, wanted: Sequence[str], encoding: str) -> Table:
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise InputError(f"There is no file at {path}. Check the path.")
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     try:
-        if suffixes & {".parquet", ".pq"}:
+        if path.is_dir() or suffixes & {".parquet", ".pq"}:
             return _read_parquet(path)
         if suffixes & {".xlsx", ".xlsm"}:
             return _read_workbook(path, wanted)
@@ -170,10 +183,11 @@ def _read_file(path: Path, wanted: Sequence[str], encoding: str) -> Table:
         return _read_delimited(path, wanted, encoding)
     except InputError:
         raise
-    except (UnicodeError, LookupError) as error:
-        _unreadable(path, error, "Save it as UTF-8, or give its `encoding`, such as cp1252.")
-    except (OSError, ValueError, SyntaxError, csv.Error, pa.ArrowException, BadZipFile) as error:
-        _unreadable(path, error, "Export it again as CSV, Parquet, JSON Lines or xlsx.")
+    except _READ_ERRORS as error:
+        remedy = (
+            "Give CSV, JSON Lines, Parquet or xlsx. Text that is not UTF-8 needs its `encoding`."
+        )
+        _unreadable(path, error, remedy)
 
 
 def _unreadable(path: Path, error: Exception, remedy: str) -> NoReturn:
@@ -181,19 +195,19 @@ def _unreadable(path: Path, error: Exception, remedy: str) -> NoReturn:
 
 
 def _read_parquet(path: Path) -> Table:
-    from pyarrow import parquet
+    from pyarrow import dataset
 
-    file = parquet.ParquetFile(path, pre_buffer=False)
-    names = file.schema_arrow.names
+    files = dataset.dataset(path.absolute(), format="parquet", partitioning="hive")
+    names = files.schema.names
 
     def fetch(at: int) -> pa.ChunkedArray:
         try:
-            batches = file.iter_batches(2**18, columns=[names[at]])
-            return pa.chunked_array([b.column(0) for b in batches], file.schema_arrow.types[at])
+            column = {"column": pc.field(names[at])}
+            return files.to_table(column, batch_readahead=1, use_threads=False).column(0)
         except (OSError, pa.ArrowException) as error:
             _unreadable(path, error, "Export it again.")
 
-    return Table(names, file.metadata.num_rows, fetch, first_row=1)
+    return Table(names, files.count_rows(), fetch, first_row=1)
 
 
 def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
@@ -212,11 +226,13 @@ def _read_delimited(path: Path, wanted: Sequence[str], encoding: str) -> Table:
     ]
     (header_line, separator), names = _find_header(candidates, wanted)
     ragged: list[Any] = []
+    blank: list[int] = []
 
     def on_ragged(row: Any) -> str:
         if row.text.strip(f' \t"{separator}'):
             ragged.append(row)
             return "error"
+        blank.append(row.number)
         return "skip"
 
     keys = [str(at) for at in range(len(names))]
@@ -243,9 +259,17 @@ def _read_delimited(path: Path, wanted: Sequence[str], encoding: str) -> Table:
                 f"around values that contain {separator!r}."
             ) from error
         if len(lines) > header_line:
-            raise UnicodeError(error) if "UTF8" in str(error) else error from error
+            raise
         arrow = pa.table({key: pa.array([], pa.string()) for key in keys})
-    return Table(names, len(arrow), arrow.column, header_line + 1, typed=separator != ";")
+    # A quote that is never closed makes one last cell of all the rows after it.
+    if len(arrow) and str(arrow[-1][-1]).partition("\n")[2].count(separator) >= max(
+        1, len(names) - 1
+    ):
+        raise InputError(
+            f"Row {header_line + len(blank) + len(arrow)} of {path} opens a quote that takes in "
+            "the rest of the file. Close or remove it."
+        )
+    return Table(names, len(arrow), arrow.column, header_line + 1, separator != ";", skipped=blank)
 
 
 def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:

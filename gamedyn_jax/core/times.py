@@ -32,7 +32,8 @@ _UNITS = {
 _UNIX_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2099
 _SERIALS = (36_526, 54_789)  # how spreadsheets number the days from 2000 to 2049
 _SERIAL_EPOCH = 25_569  # their number for 1 January 1970
-_FARTHEST = 9e15  # microseconds: the year 2255, inside both float64's integers and pandas' range
+_HUGE = 1e30
+FARTHEST = 9e15  # microseconds: the year 2255, inside both float64's integers and pandas' range
 # Abbreviations with one meaning. CST, IST and BST have several.
 _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ABBREVIATIONS |= {"KST": 9, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
@@ -40,6 +41,7 @@ _PARTS = (
     r"^(?P<date>.+?)(?:(?:T|,?\s+(?:at\s+)?)(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d(?:[.,]\d+)?))?[\s\p{Zs}]*(?:(?P<half>[AaPp])\.?[Mm]\.?)?\s*(?P<zone>.*))?$"
 )
+_OFFSET = r"(?:UTC|GMT)? ?([-+])([01]?\d):?([0-5]\d)? ?(?:[A-Z]{3,5}|\[.*\]|\(.*\))?"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)"
 _EXAMPLE = "Write times like 2021-07-19 13:05:00."
 
@@ -93,7 +95,7 @@ def to_wall(instants: np.ndarray, timezone: str | None) -> np.ndarray:
 
 def as_stamps(microseconds: np.ndarray) -> pd.DatetimeIndex:
     """Microseconds since 1970 as pandas times without a zone."""
-    bounded = np.clip(np.round(microseconds), -_FARTHEST, _FARTHEST)
+    bounded = np.clip(np.round(microseconds), -FARTHEST, FARTHEST)
     return pd.DatetimeIndex(bounded.astype("datetime64[us]"))
 
 
@@ -132,7 +134,8 @@ def read_times(
             worded[name] = pc.extract_regex(text, _PARTS).combine_chunks()
         else:
             numbers = parse_numbers(table, name, values, decimal)
-            table.refuse(name, np.isinf(numbers), "has infinite times", "Correct these rows.")
+            cause = "has huge or infinite times"
+            table.refuse(name, np.abs(numbers) > _HUGE, cause, "Correct these rows.")
             if unit == "spreadsheet":
                 wall = np.round((numbers - _SERIAL_EPOCH) * DAY / 1e3) * 1e3
                 parsed[name] = Times([from_wall(wall, timezone)], True)
@@ -179,31 +182,44 @@ def _from_numbers(
     timezone: str | None,
     first: Times | None,
 ) -> Times:
-    known = numbers[:: len(numbers) // 100_000 + 1]
-    known = known[known > 0]
-    typical = float(np.median(known)) if len(known) else 0.0
     if first is not None and (first.elapsed or not first.dated):
-        scaled = numbers if first.unit is None else np.round(numbers * first.unit)
-        return first._replace(columns=[scaled])
-    for digits, layout in ((1, "%Y%m%d"), (1e6, "%Y%m%d%H%M%S")):
-        if size in (None, DAY) and 19000101 <= typical / digits < 21000101:
-            codes, distinct = pd.factorize(numbers)
-            stamps = pd.to_datetime([f"{n:.15g}" for n in distinct], format=layout, errors="coerce")
-            if stamps.notna().mean() > 0.5:
-                bad = np.append(stamps.isna(), False)[codes]
-                table.refuse(name, bad, "has numbers that are not dates", "Correct these rows.")
-                wall = np.append(_microseconds(stamps), np.nan)[codes]
-                return Times([from_wall(wall, timezone)], True)
-    for unix in (SECOND, 1e3, 1.0, 1e-3):
-        if size in (None, unix) and _UNIX_SECONDS[0] < typical * unix / SECOND < _UNIX_SECONDS[1]:
-            return Times([np.round(numbers * unix)], True, zoned=True, unit=unix)
+        return first._replace(columns=[_scaled(numbers, first.unit) if first.unit else numbers])
+    known = np.sort(numbers[numbers > 0])
+    sample = known[np.linspace(0, len(known) - 1, min(len(known), 1000), dtype=int)]
+    for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
+        if size in (None, DAY) and 2 * np.isfinite(_packed(sample, digits, layout)).sum() > len(
+            sample
+        ):
+            wall = _packed(numbers, digits, layout)
+            bad = np.isnan(wall) & ~np.isnan(numbers)
+            table.refuse(name, bad, "has numbers that are not dates", "Correct these rows.")
+            return Times([from_wall(wall, timezone)], True)
+    units = [unix for unix in (SECOND, 1e3, 1.0, 1e-3) if size in (None, unix)]
+    low, high = _UNIX_SECONDS
+    fits = [((sample > low * SECOND / u) & (sample < high * SECOND / u)).sum() for u in units]
+    # A clock that starts at zero can run into this range too, but not nearly all of it.
+    if sum(fits) and sum(fits) >= max(0.98 * len(sample) - 1, len(sample) / 2):
+        unix = units[np.argmax(fits)]
+        return Times([_scaled(numbers, unix)], True, zoned=True, unit=unix)
     if size is None:
         if not ((numbers < _SERIALS[0]) | (numbers > _SERIALS[1])).any():
             cause = "has numbers that could be a spreadsheet's dates"
             remedy = "If they are, give unit='spreadsheet'. Otherwise give their `unit`."
             table.refuse(name, numbers > 0, cause, remedy)
         return Times([numbers], False)
-    return Times([np.round(numbers * size)], True, unit=size, elapsed=True)
+    return Times([_scaled(numbers, size)], True, unit=size, elapsed=True)
+
+
+def _scaled(numbers: np.ndarray, size: float) -> np.ndarray:
+    return np.round(np.clip(numbers, -_HUGE, _HUGE) * size)
+
+
+def _packed(numbers: np.ndarray, digits: int, layout: str) -> np.ndarray:
+    """Numbers such as 19970101 as clock readings; NaN where they are no such thing."""
+    year = numbers / 10.0 ** (digits - 4)
+    codes, distinct = pd.factorize(np.where((year >= 1900) & (year < 2200), numbers, np.nan))
+    stamps = pd.to_datetime([f"{n:.15g}" for n in distinct], format=layout, errors="coerce")
+    return np.append(_microseconds(stamps), np.nan)[codes]
 
 
 def _distinct(parts: pa.StructArray, name: str) -> tuple[np.ndarray, list[str]]:
@@ -224,7 +240,7 @@ def _dates(parts: pa.StructArray, dayfirst: bool) -> np.ndarray:
     layouts = ["%Y %m %d", "%Y %b %d", *(f"{o} {year}" for year in ("%Y", "%y") for o in orders)]
     days = np.full(len(text) + 1, np.nan)
     for layout in layouts:
-        todo = np.flatnonzero(np.isnan(days[:-1]))
+        todo = np.flatnonzero(np.isnan(days[:-1]) & text.str.contains(r"\d"))
         if len(todo):
             days[todo] = _microseconds(pd.to_datetime(text[todo], format=layout, errors="coerce"))
     return days[rows]
@@ -262,7 +278,7 @@ def _from_words(
     rows, zones = _distinct(parts, "zone")
     for code, zone in enumerate(zones):
         here = rows == code
-        offset = re.match(r"(?:UTC|GMT)?([-+])(\d\d?):?(\d\d)?(?!\d)", zone)
+        offset = re.fullmatch(_OFFSET, zone)
         if offset:
             wall[here] -= int(f"{offset[1]}1") * (
                 int(offset[2]) * HOUR + int(offset[3] or 0) * MINUTE
@@ -322,4 +338,4 @@ def read_durations(
             f"Column {name!r} holds durations of no known unit. "
             "Give `duration_unit`: ms, s, min, h or D."
         )
-    return np.round(numbers * unit_size(unit))
+    return _scaled(numbers, unit_size(unit))

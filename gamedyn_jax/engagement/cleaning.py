@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.tables import Table
-from gamedyn_jax.core.times import DAY, MINUTE
+from gamedyn_jax.core.times import DAY, HOUR, MINUTE, from_wall, to_wall
 
 _LONGEST_SESSION = 90 * DAY
 _SHORTEST_STRAY_GAP = 90 * DAY
+_GRIDS = (DAY, HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE)
 
 
 @dataclass
@@ -61,6 +62,23 @@ def drop_strays(rows: Rows) -> None:
     rows.drop("stray times dropped", (start < first) | (start > last))
     if dropped := rows.cleaning["stray times dropped"]:
         warnings.warn(f"Dropped {dropped} row(s) with a time far from all others.", stacklevel=3)
+
+
+def snap_to_grid(rows: Rows, timezone: str | None) -> None:
+    """Where all but one start in 1,000 lie on a coarse grid, move the others back onto it.
+
+    A few exact times among dates would otherwise make the whole clock look exact.
+    """
+    wall = to_wall(rows["start"], timezone).astype(np.int64)
+    for step in _GRIDS:
+        off = wall % int(step) != 0
+        if off.mean() <= 0.001:
+            if rows.count("times moved onto the clock's grid", off):
+                snapped = from_wall(wall[off] // step * step, timezone)
+                if step == DAY and "end" in rows.columns:
+                    rows["end"][off] += snapped - rows["start"][off]
+                rows["start"][off] = snapped
+            return
 
 
 def sort_rows(rows: Rows) -> None:

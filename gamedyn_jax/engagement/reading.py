@@ -18,7 +18,7 @@ from gamedyn_jax.core.columns import (
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.core.tables import Table, read_table
-from gamedyn_jax.core.times import DAY, HOUR, read_durations, read_times, to_wall
+from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, read_durations, read_times, to_wall
 from gamedyn_jax.engagement import cleaning
 from gamedyn_jax.engagement.cleaning import Rows
 from gamedyn_jax.engagement.clock import Clock
@@ -110,12 +110,15 @@ def read_log(
     if times.dated:
         remedy = f"Look in {time!r} for placeholder dates, and check `unit`."
         check_limit("years", np.ptp(rows["start"]) / (365.25 * DAY), remedy)
+        far = rows["row"][np.abs(rows["start"]) > FARTHEST]
+        table.refuse(time, table.mask(far), "has times centuries away", remedy)
+        cleaning.snap_to_grid(rows, None if times.elapsed else timezone)
     clock = Clock.of(times, rows["start"], timezone or "UTC")
     daily = clock.dated and clock.tick >= 24 and end is None
     if "end" in rows.columns:
         _repair_ends(rows, table, str(end or duration))
     cleaning.sort_rows(rows)
-    cleaning.drop_duplicates(rows, table, [player, time], daily)
+    cleaning.drop_duplicates(rows, table, [player], daily)
     until = _close_windows(rows, table, clock, observed_until, len(ids))
     described, late = _describe_players(rows, table, attributes, decimal)
     del rows.columns["row"]
