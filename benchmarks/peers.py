@@ -30,7 +30,11 @@ def pareto_nbd(past: Log, span: float) -> pd.DataFrame:
     repeats, recency, age = recency_frequency(past)
     recency, age = recency / DAY, age / DAY
     with np.errstate(invalid="ignore"):  # lifetimes' search passes through impossible values
-        fitter = ParetoNBDFitter().fit(repeats, recency, age, initial_params=np.ones(4))
+        fits = [
+            ParetoNBDFitter().fit(repeats, recency, age, initial_params=np.full(4, start))
+            for start in (0.1, 0.5, 1.0)
+        ]
+    fitter = min(fits, key=lambda fit: fit._negative_log_likelihood_)
     activities = fitter.conditional_expected_number_of_purchases_up_to_time(
         span / DAY, repeats, recency, age
     )

@@ -194,7 +194,7 @@ def _improve(
 
 
 def _internal(log: Log, since: Any) -> float:
-    return -np.inf if since is None else log.clock.time(since)
+    return -np.inf if since is None else log.clock.floor(log.clock.time(since), log.start[0])
 
 
 def _type_codes(constants: Constants) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,170 @@
+"""Forecast accuracy and calibration on real logs, with the peers in the same run.
+
+    python -m benchmarks.accuracy --data DIR [--logs eve cdnow] [--seeds 3]
+
+`--spec '{"rhythm": false}'` shows what one default adds.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.datasets import DATASETS, Dataset, load, load_taxi, per_event
+from benchmarks.peers import peer_forecasts
+from gamedyn_jax import engagement
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.outcomes import Window, actuals, score_forecasts, score_windows
+
+HELD_OUT_SHARE = 0.2
+
+
+def show(title: str, table: pd.DataFrame) -> None:
+    print(f"\n{title}\n{table.to_string(index=False, float_format='{:.3f}'.format)}", flush=True)
+
+
+def forecast(
+    train: Log, past: Log, spec: engagement.Spec, horizon: str, seed: int, run: argparse.Namespace
+) -> engagement.Forecast:
+    model = engagement.fit(train, spec, seed=seed, epochs=run.epochs)
+    return model.forecast(past, horizon=horizon, paths=run.paths, seed=seed)
+
+
+def probability_transforms(shares: np.ndarray, actual: np.ndarray, seed: int) -> np.ndarray:
+    """Randomised, so that they are uniform when `shares` (players, counts) is the true law."""
+    cell = np.arange(len(actual)), np.minimum(actual, shares.shape[1] - 1).astype(int)
+    draw = np.random.default_rng(seed).random(len(actual))
+    return shares.cumsum(axis=1)[cell] - draw * shares[cell]
+
+
+def return_deciles(p_return: np.ndarray, returned: np.ndarray, seeds: int = 1) -> pd.DataFrame:
+    """Predicted against observed returns. Rows repeated for `seeds` seeds are counted once."""
+    frame = pd.DataFrame({"predicted": p_return, "observed": returned})
+    groups = frame.groupby(pd.qcut(frame.predicted.rank(method="first"), 10, labels=False))
+    table = groups.mean().assign(players=groups.size() // seeds)
+    error = np.sqrt(table.predicted * (1 - table.predicted) / table.players)
+    table["within"] = (table.predicted - table.observed).abs() <= np.maximum(0.05, 3 * error)
+    return table
+
+
+def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
+    """Every window and seed, then the pooled errors, totals and calibration."""
+    windows, scores, checks, covered = [], [], [], []
+    for cutoff in dataset.cutoffs:
+        past = log.before(cutoff)
+        actual, peers = peer_forecasts(log, cutoff, dataset.horizon)
+        counts = actual.activities.to_numpy()
+        for seed in range(run.seeds):
+            started = time.perf_counter()
+            result = forecast(past, past, run.spec, dataset.horizon, seed, run)
+            seconds = time.perf_counter() - started
+            windows.append(Window(actual, {"model": result.players, **peers}))
+            scores.append(score_forecasts(*windows[-1]))
+            transforms = probability_transforms(np.asarray(result.activity_counts), counts, seed)
+            deciles = return_deciles(result.players.p_return.to_numpy(), counts > 0)
+            checks.append(
+                {
+                    "cutoff": cutoff,
+                    "seed": seed,
+                    "central_90": np.mean(np.abs(transforms - 0.5) <= 0.45),
+                    "deciles_within": deciles.within.sum(),
+                    "worst_decile": (deciles.predicted - deciles.observed).abs().max(),
+                }
+            )
+            totals = result.totals.set_index("quantity").reindex(actual.columns.drop("player"))
+            truth = actual[totals.index].sum()
+            covered.append(
+                pd.DataFrame(
+                    {
+                        "covered": truth.between(totals.low, totals.high),
+                        "width": (totals.high - totals.low) / totals["mean"],
+                    }
+                )
+            )
+            show(f"{name} from {cutoff}, seed {seed} ({seconds:.0f} s)", scores[-1])
+
+    pooled = score_windows(windows).drop(columns="total_error")
+    by_window = pd.concat(scores)
+    totals = by_window.total_error.abs().groupby([by_window.quantity, by_window.method]).mean()
+    pooled = pooled.join(totals.rename("mean_abs_total_error"), on=["quantity", "method"])
+    show(f"{name}, pooled. The ratio is the model's RMSE over the method's (90% interval)", pooled)
+    show(f"{name}, calibration by window", pd.DataFrame(checks))
+    p_return = np.concatenate([window.forecasts["model"].p_return for window in windows])
+    returned = np.concatenate([window.actual.activities > 0 for window in windows])
+    show(f"{name}, p_return by decile, pooled", return_deciles(p_return, returned, run.seeds))
+    coverage = pd.concat(covered).groupby(level=0, sort=False).mean()
+    show(f"{name}, 90% intervals on totals", coverage.reset_index(names="quantity"))
+
+
+def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
+    """Players left out of training: effects from their own history against the median rule."""
+    cutoff = dataset.cutoffs[-1]
+    past, actual = log.before(cutoff), actuals(log, cutoff, dataset.horizon)
+    specs = {"own history": run.spec, "median rule": replace(run.spec, player_effects="free")}
+    windows = []
+    for seed in range(run.seeds):
+        new = np.random.default_rng(seed).random(len(past.players)) < HELD_OUT_SHARE
+        train, unseen = past.select(~new), past.select(new)
+        results = {
+            method: forecast(train, unseen, spec, dataset.horizon, seed, run).players
+            for method, spec in specs.items()
+        }
+        windows.append(Window(actual[new], results))
+    show(f"{name} from {cutoff}, players held out of training", score_windows(windows))
+
+
+def taxi(run: argparse.Namespace) -> None:
+    """Log-likelihood per event (time and kind, events 2 to N), settings chosen on the dev split."""
+    logs, rows = load_taxi(run.data), []
+    for changes in run.taxi_specs:
+        for seed in range(run.seeds):
+            spec = replace(run.spec, **changes)
+            model = engagement.fit(logs["train"], spec, seed=seed, epochs=run.epochs)
+            dev, test = (per_event(model.log_likelihood(logs[part])) for part in ("dev", "test"))
+            rows.append({"settings": json.dumps(changes), "dev": dev, "test": test})
+            print(f"taxi {rows[-1]['settings']}, seed {seed}: dev {dev:.4f}", flush=True)
+    runs = pd.DataFrame(rows)
+    chosen = runs[runs.settings == runs.groupby("settings").dev.mean().idxmax()]
+    show(f"taxi, chosen on dev: mean test log-likelihood {chosen.test.mean():.4f}", chosen)
+
+
+def main() -> None:
+    parts = {"forecasts": forecasts, "new-players": new_players}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", required=True, help="the folder that holds the real logs")
+    names = [*DATASETS, "taxi"]
+    parser.add_argument("--logs", nargs="+", choices=names, default=names)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--paths", type=int, default=200)
+    parser.add_argument("--epochs", type=int, help="default: stop by validation")
+    parser.add_argument(
+        "--spec",
+        type=lambda text: engagement.Spec(**json.loads(text)),
+        default="{}",
+        help="changes to Spec(), as JSON",
+    )
+    parser.add_argument(
+        "--taxi-specs",
+        nargs="+",
+        type=json.loads,
+        default=[{}, {"hidden": 64}],
+        help="further changes, as JSON, among which Taxi's dev split chooses",
+    )
+    run = parser.parse_args()
+    for name in run.logs:
+        if name == "taxi":
+            taxi(run)
+            continue
+        log = load(name, run.data)
+        for part in run.parts:
+            parts[part](name, log, DATASETS[name], run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,227 @@
+"""Training, simulation and the progression gradient, on whatever device is present.
+
+    python -m benchmarks.speed [--data DIR] [--peer-python PATH]
+
+Every job runs in a new process with no compilation cache, so that its compile time and peak
+memory are its own. On a CPU, jobs are pinned to one core and rates are per CPU second. PATH is
+the Python of an environment that holds `easy-tpp==0.3.0` and `torch`.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.datasets import DATASETS, load, load_taxi, per_event
+from gamedyn_jax import engagement, progression
+from gamedyn_jax.engagement.constants import combinations
+from gamedyn_jax.progression.examples import PAPER_PARAMETERS
+
+Figures = dict[str, Any]
+PARTS = ("training", "simulation", "progression", "taxi", "eve")
+# Keeping freed memory makes EasyTPP several times faster than it is out of the box.
+PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+TAXI_EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    clock = time.process_time if on_cpu() else time.perf_counter
+    started = clock()
+    return jax.block_until_ready(work()), clock() - started
+
+
+def speed(amount: float, seconds: list[float]) -> Figures:
+    """The fastest repeat's rate, as for the peers. The first run also compiled."""
+    fastest = min(seconds[1:])
+    return {"per_second": amount / fastest, "compile_seconds": seconds[0] - fastest}
+
+
+def device_job() -> Figures:
+    return {"cpu": on_cpu(), "name": jax.devices()[0].device_kind, "jax": jax.__version__}
+
+
+def training_job(paper: bool, players: int, repeats: int) -> Figures:
+    """Activities per second. The calendar is left out, since the peers cannot use one."""
+    log = replace(engagement.example_log(players), calendar=None)
+    spec = engagement.Spec.paper(hidden=64) if paper else engagement.Spec()
+    history = engagement.fit(log, spec, epochs=repeats + 1, progress=False).history
+    elapsed = history["cpu_seconds" if on_cpu() else "seconds"]
+    return speed(len(log), np.diff(elapsed, prepend=0).tolist())
+
+
+def simulation_job(data: str | None, epochs: int | None, paths: int, repeats: int) -> Figures:
+    """Simulated activities per second of a whole forecast, the replay of history included."""
+    log = load("outriders", data).before("2021-06-07") if data else engagement.example_log()
+    model = engagement.fit(log, epochs=epochs, progress=False)
+    forecast = partial(model.forecast, log, horizon="14D", paths=paths, progress=False)
+    results, seconds = zip(*(timed(forecast) for _ in range(repeats + 1)), strict=True)
+    return speed(results[0].simulated_events, list(seconds))
+
+
+def progression_job(players: int) -> Figures:
+    """Gradients per second of the two-class likelihood."""
+    panel, spec = progression.example_panel(players), progression.Spec.paper()
+    slope = jax.jit(jax.grad(lambda values: progression.log_likelihood(values, panel, spec).sum()))
+    values = jax.device_put(PAPER_PARAMETERS)
+    return speed(1, [timed(partial(slope, values))[1] for _ in range(50)])
+
+
+def taxi_job(data: str, epochs: int) -> Figures:
+    logs = load_taxi(data)
+    model, seconds = timed(partial(engagement.fit, logs["train"], epochs=epochs, progress=False))
+    return {"log_likelihood": per_event(model.log_likelihood(logs["test"])), "seconds": seconds}
+
+
+def eve_job(data: str, epochs: int | None) -> Figures:
+    log = load("eve", data)
+    engagement.fit(log, epochs=epochs, progress=False).forecast(log, DATASETS["eve"].horizon)
+    return {}
+
+
+JOBS = {
+    job.__name__: job
+    for job in (device_job, training_job, simulation_job, progression_job, taxi_job, eve_job)
+}
+
+
+def work(name: str, options: str) -> None:
+    """What a job's own process does."""
+    figures = JOBS[name](**json.loads(options))
+    figures["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    if memory := jax.devices()[0].memory_stats():
+        figures["device_mb"] = memory["peak_bytes_in_use"] / 2**20
+    print(json.dumps(figures))
+
+
+def launch(command: list[str], cores: int | None, environment: dict[str, str]) -> Figures:
+    """Run a job on `cores` cores, where the system can pin it, and read its last line."""
+    pin = []
+    if cores and shutil.which("taskset"):
+        pin = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+    output = subprocess.check_output(pin + command, env=os.environ | environment, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def ours(job: Callable[..., Figures], cores: int | None, **options: Any) -> Figures:
+    command = [sys.executable, "-m", "benchmarks.speed", "--job", job.__name__, json.dumps(options)]
+    return launch(command, cores, {"JAX_ENABLE_COMPILATION_CACHE": "false"})
+
+
+def peers(run: argparse.Namespace, job: str, models: list[str], passes: int) -> dict[str, Figures]:
+    """EasyTPP's figures by model, on Taxi for convergence and else on the example log."""
+    if not run.peer_python:
+        return {}
+    logs = load_taxi(run.data) if job == "convergence" else {"train": engagement.example_log()}
+    arrays = {}
+    for part, log in logs.items():
+        kind = np.maximum(combinations(log), 0) if log.category is None else log.category
+        days = log.start / (24 if log.clock.dated else 1)
+        arrays |= {f"{part}_offsets": log.offsets, f"{part}_time": days, f"{part}_kind": kind}
+    script, results = Path(__file__).with_name("easytpp_peer.py"), {}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder) / "sequences.npz", **arrays)
+        for model in models:
+            command = [run.peer_python, str(script), job, model, str(path), str(passes)]
+            results[model] = show(f"{job}, EasyTPP {model}", launch(command, 1, PEER_ALLOCATOR))
+    return results
+
+
+def show(title: str, figures: Figures) -> Figures:
+    cells = [
+        f"{name.replace('_', ' ')} {value:,.{0 if abs(value) >= 100 else 3}f}"
+        for name, value in figures.items()
+    ]
+    print(f"{title:<40} {'; '.join(cells)}", flush=True)
+    return figures
+
+
+def compare(title: str, figures: Figures, rivals: dict[str, Figures], names: list[str]) -> None:
+    if rivals:
+        best = max(names, key=lambda name: rivals[name]["per_second"])
+        print(f"=> {title}: {figures['per_second'] / rivals[best]['per_second']:.1f}x {best}")
+
+
+def race_on_taxi(run: argparse.Namespace, cores: int | None) -> None:
+    """Ever longer cold fits, until one reaches the best likelihood of THP and NHP."""
+    rivals = peers(run, "convergence", ["THP", "NHP"], 1 if run.quick else 300)
+    name = max(rivals, key=lambda name: rivals[name]["log_likelihood"])
+    for epochs in TAXI_EPOCHS[: 1 if run.quick else None]:
+        result = show(f"Taxi, {epochs} passes", ours(taxi_job, cores, data=run.data, epochs=epochs))
+        if result["log_likelihood"] >= rivals[name]["log_likelihood"]:
+            ratio = rivals[name]["cpu_seconds"] / result["seconds"]
+            print(f"=> Taxi: {ratio:.1f}x sooner than {name}")
+            return
+    print(f"=> Taxi: {name}'s likelihood was not reached")
+
+
+def measure(run: argparse.Namespace) -> None:
+    device = ours(device_job, None)
+    cores, scale = (1, 1) if device["cpu"] else (None, 25)
+    repeats, epochs = (1, 1) if run.quick else (3, None)
+    per = "CPU second on one core" if device["cpu"] else "second (EasyTPP: CPU second on one core)"
+    print(f"{device['name']}, jax {device['jax']}. Rates are per {per}.", flush=True)
+    if "training" in run.parts:
+        train = partial(ours, training_job, cores, players=2020 * scale, repeats=repeats)
+        paper = show("training, Spec.paper(hidden=64)", train(paper=True))
+        default = show("training, Spec()", train(paper=False))
+        rivals = peers(run, "training", ["SAHP", "THP", "IntensityFree", "RMTPP"], repeats)
+        compare("Spec.paper(hidden=64)", paper, rivals, ["SAHP", "THP"])
+        compare("Spec()", default, rivals, ["IntensityFree"])
+    if "simulation" in run.parts:
+        options = {
+            "epochs": epochs,
+            "paths": (10 if run.quick else 200) * scale,
+            "repeats": repeats,
+        }
+        result = ours(simulation_job, cores, data=run.data, **options)
+        show(f"simulation, {'Outriders' if run.data else 'example log'}", result)
+        rivals = peers(run, "generation", ["RMTPP", "IntensityFree", "THP", "NHP"], repeats)
+        compare("simulation", result, rivals, list(rivals))
+    if "progression" in run.parts:
+        for players in (592, 20_000 * scale)[: 1 if run.quick else None]:
+            result = ours(progression_job, cores, players=players)
+            show(f"progression gradient, {players:,} players", result)
+    if "taxi" in run.parts and run.data and run.peer_python:
+        race_on_taxi(run, cores)
+    if "eve" in run.parts and run.data:
+        started = time.perf_counter()
+        result = ours(eve_job, cores and 2, data=run.data, epochs=epochs)
+        title = f"read, fit, forecast EVE{' on 2 cores' if cores else ''}"
+        show(title, {"wall_seconds": time.perf_counter() - started, **result})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", help="the folder of real logs; adds Outriders, Taxi and EVE")
+    parser.add_argument("--peer-python", help="adds EasyTPP, and with --data the race on Taxi")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--quick", action="store_true", help="only check that everything runs")
+    parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
+    run = parser.parse_args()
+    if run.job:
+        work(*run.job)
+    else:
+        measure(run)
+
+
+if __name__ == "__main__":
+    main()
