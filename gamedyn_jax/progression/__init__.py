@@ -1,5 +1,57 @@
 """Who plays the next level, and why: a dynamic model of play-or-quit decisions."""
 
+from gamedyn_jax.progression.bayes import (
+    log_density,
+    log_likelihood,
+    numpyro_model,
+    observe,
+    sample_parameters,
+)
+from gamedyn_jax.progression.comparison import compare
+from gamedyn_jax.progression.descriptives import (
+    efficiency_by_exit,
+    efficiency_regression,
+    level_table,
+    preliminary_regression,
+)
+from gamedyn_jax.progression.design import Design
+from gamedyn_jax.progression.estimate import ConvergenceWarning
+from gamedyn_jax.progression.examples import (
+    PAPER_PARAMETERS,
+    PAPER_POINTS,
+    example_panel,
+    simulate_panel,
+)
+from gamedyn_jax.progression.fitting import fit
+from gamedyn_jax.progression.model import Model
 from gamedyn_jax.progression.panel import Panel
+from gamedyn_jax.progression.parameters import Parameters
+from gamedyn_jax.progression.priors import default_priors
+from gamedyn_jax.progression.reading import read_panel
+from gamedyn_jax.progression.spec import Spec
 
-__all__ = ["Panel"]
+__all__ = [
+    "PAPER_PARAMETERS",
+    "PAPER_POINTS",
+    "ConvergenceWarning",
+    "Design",
+    "Model",
+    "Panel",
+    "Parameters",
+    "Spec",
+    "compare",
+    "default_priors",
+    "efficiency_by_exit",
+    "efficiency_regression",
+    "example_panel",
+    "fit",
+    "level_table",
+    "log_density",
+    "log_likelihood",
+    "numpyro_model",
+    "observe",
+    "preliminary_regression",
+    "read_panel",
+    "sample_parameters",
+    "simulate_panel",
+]

@@ -8,19 +8,8 @@ from gamedyn_jax.progression.beliefs import Beliefs
 from gamedyn_jax.progression.packing import Standing, standings
 from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.simulation import Cohort
-from gamedyn_jax.progression.solver import TILE, lookahead
+from gamedyn_jax.progression.solver import TILE
 from gamedyn_jax.progression.spec import Spec
-
-
-def path_cost(spec: Spec, steps: int) -> int:
-    """Roughly how many imagined levels it takes to solve one simulated path through the game."""
-    per_level = sum(4 * spec.rational_paths if rational else 1 for rational in spec.rational)
-    return per_level * steps * (lookahead(spec, steps) + 10)
-
-
-def affordable_paths(spec: Spec, steps: int, budget: float, most: int) -> int:
-    """The largest power of two, from one tile to `most`, that keeps within `budget`."""
-    return int(np.clip(2 ** int(np.log2(1 + budget / path_cost(spec, steps))), TILE, most))
 
 
 def after_warmup(panel: Panel, spec: Spec, points: np.ndarray) -> Standing:
@@ -54,16 +43,14 @@ def mirrored_shocks(steps: int, paths: int, rng: np.random.Generator) -> np.ndar
     return np.stack([half, -half], axis=2).reshape(steps, paths)
 
 
-def new_players(panel: Panel, spec: Spec, points: np.ndarray, paths: int, seed: int) -> Cohort:
-    """Paths that start from the panel's beliefs after the warm-up, spread evenly over them."""
-    standing = after_warmup(panel, spec, points)
-    rng = np.random.default_rng(seed)
-    pairs = -(-paths // TILE) * TILE // 2
+def new_players(standing: Standing, steps: int, paths: int, rng: np.random.Generator) -> Cohort:
+    """Paths that start from real players' beliefs after the warm-up, spread evenly over them."""
+    pairs = paths // 2
     order = np.lexsort((standing.beliefs.mean_y, standing.beliefs.last))
     rows = np.repeat(order[((np.arange(pairs) + rng.random()) * len(order) / pairs).astype(int)], 2)
     return make_cohort(
         Beliefs(*(field[rows] for field in standing.beliefs)),
-        np.ones(len(rows)),
+        np.ones(paths),
         standing.players[rows],
-        mirrored_shocks(panel.levels - spec.warmup, len(rows), rng),
+        mirrored_shocks(steps, paths, rng),
     )

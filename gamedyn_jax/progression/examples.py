@@ -11,8 +11,8 @@ from gamedyn_jax.progression.cohorts import after_warmup, make_cohort
 from gamedyn_jax.progression.packing import check_panel
 from gamedyn_jax.progression.panel import Panel, checked_points
 from gamedyn_jax.progression.parameters import Parameters, check_values, conform
-from gamedyn_jax.progression.simulation import simulate
-from gamedyn_jax.progression.solver import TILE, lookahead
+from gamedyn_jax.progression.simulation import simulate_paths
+from gamedyn_jax.progression.solver import TILE, plan_for
 from gamedyn_jax.progression.spec import Spec
 
 # Table 1a.
@@ -35,7 +35,6 @@ PAPER_PARAMETERS = Parameters(
     baseline=(2.544, 1.460),
     persistence=(0.277, 0.592),
 )
-_simulate = jax.jit(simulate, static_argnames="length")
 
 
 def paper_warmup(players: int, rng: np.random.Generator) -> np.ndarray:
@@ -87,14 +86,14 @@ def simulate_panel(
     rng = np.random.default_rng(seed)
     share = np.broadcast_to(parameters.share, (players, spec.classes))
     classes = (rng.random((players, 1)) > share.cumsum(1)[:, :-1]).sum(1)
-    length, log_points = lookahead(spec, steps, parameters), np.log(points[spec.warmup :])
+    plan, log_points = plan_for(spec, steps, parameters), np.log(points[spec.warmup :])
     batch = TILE * (1 if any(spec.rational) else 5)
     completed, operations = [], []
     for first in range(0, players, batch):
         rows = np.minimum(np.arange(first, first + batch), players - 1)
         own = Beliefs(*(field[rows] for field in beliefs))
         cohort = make_cohort(own, np.ones(batch), rows, rng.standard_normal((steps, batch)))
-        paths = jax.device_get(_simulate(parameters, cohort, log_points, spec, length))
+        paths = jax.device_get(simulate_paths(parameters, cohort, log_points, spec, plan))
         real = np.arange(min(batch, players - first))
         chosen = classes[rows[real]], slice(None), real
         plays = np.cumprod(rng.random((len(real), steps)) < paths.play[chosen], axis=1)

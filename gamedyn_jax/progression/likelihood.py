@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.solver import States, play_values, tastes_of
+from gamedyn_jax.progression.solver import Plan, States, play_values, tastes_of
 from gamedyn_jax.progression.spec import Spec
 from gamedyn_jax.progression.utility import log_probability
 
@@ -53,18 +53,17 @@ def with_level_effects(values: Array, parameters: Parameters, step: Array) -> Ar
 
 
 def decision_values(
-    parameters: Parameters, data: Data, spec: Spec, length: int
+    parameters: Parameters, data: Data, spec: Spec, plan: Plan
 ) -> Float[Array, "classes decisions"]:
     """The value of playing at each decision; the probability of playing is `Phi` of it."""
-    values = play_values(tastes_of(parameters, spec, data.player), data.states, spec, length)
+    values = play_values(tastes_of(parameters, spec, data.player), data.states, spec, plan)
     return with_level_effects(values, parameters, data.states.step)
 
 
-def joint_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, length: int
+def joint_from_values(
+    values: Float[Array, "classes decisions"], parameters: Parameters, data: Data
 ) -> Float[Array, "classes players"]:
     """`ln(pi L)` of Eq. 24: each player's history together with each class."""
-    values = decision_values(parameters, data, spec, length)
     chosen = log_probability(jnp.where(data.played[None], values, -values))
     choices = jax.ops.segment_sum(chosen.T, data.player, len(data.moments.count)).T
     moments = Moments(*(field[None] for field in data.moments))
@@ -77,11 +76,12 @@ def joint_log_likelihood(
     return jnp.log(share) + empty + choices + efficiencies
 
 
-@partial(jax.jit, static_argnames="length")
+@partial(jax.jit, static_argnames="plan")
 def player_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, length: int
+    parameters: Parameters, data: Data, spec: Spec, plan: Plan
 ) -> Float[Array, " players"]:
     """One term per packed player, with the classes summed out; 0 without a decision."""
-    terms = jax.nn.logsumexp(joint_log_likelihood(parameters, data, spec, length), axis=0)
+    values = decision_values(parameters, data, spec, plan)
+    terms = jax.nn.logsumexp(joint_from_values(values, parameters, data), axis=0)
     decided = jnp.zeros(len(terms), bool).at[data.player].set(True, mode="drop")
     return jnp.where(decided, terms, 0)

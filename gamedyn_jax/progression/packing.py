@@ -1,7 +1,7 @@
 """A panel as the arrays that the likelihood reads. Nothing here depends on a parameter."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression.beliefs import Beliefs, first_beliefs, observe
 from gamedyn_jax.progression.likelihood import Data, Moments
 from gamedyn_jax.progression.panel import Panel
+from gamedyn_jax.progression.parameters import Parameters
 from gamedyn_jax.progression.solver import TILE, States
 from gamedyn_jax.progression.spec import Spec
 
@@ -122,3 +123,14 @@ def pack(
     moments = np.zeros((len(Moments._fields), room), states.log_points.dtype)
     moments[:, : len(panel.players)] = efficiency_moments(panel, spec, points)
     return Data(states, player, played, Moments(*moments))
+
+
+def pad_players(parameters: Parameters, data: Data) -> Parameters:
+    """Parameters that vary by player, with rows for the padding of `data`."""
+
+    def pad(value: Any) -> Any:
+        if value.ndim == 1:
+            return value
+        return value[np.minimum(np.arange(len(data.moments.count)), len(value) - 1)]
+
+    return jax.tree.map(pad, parameters)

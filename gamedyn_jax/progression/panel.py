@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
-
-MAX_LEVELS = 20_000
+from gamedyn_jax.core.limits import check_count
 
 
 def checked_points(points: ArrayLike, levels: int | None = None) -> np.ndarray:
@@ -58,8 +58,7 @@ class Panel:
     cleaning: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.levels <= MAX_LEVELS:
-            raise InputError(f"levels is {self.levels}; a game has 1 to {MAX_LEVELS:,} levels.")
+        check_count("levels", self.levels)
         if self.points is not None:
             object.__setattr__(self, "points", checked_points(self.points, self.levels))
         if self.completed.max(initial=0) > self.levels:
@@ -138,19 +137,16 @@ class Panel:
         counts = {
             "players": len(self.players),
             "levels": self.levels,
-            "completed_levels": len(self),
-            "furthest_level": self.completed.max(initial=0),
+            "completed levels": len(self),
+            "furthest level": self.completed.max(initial=0),
             "quit": self.quit.sum(),
-            "still_active": (self.active & ~self.finished).sum(),
+            "still active": (self.active & ~self.finished).sum(),
             "finished": self.finished.sum(),
         }
         return pd.Series(counts | self.cleaning, name="count", dtype="int64")
 
     def __repr__(self) -> str:
-        return (
-            f"Panel({len(self.players):,} players, {len(self):,} completed levels, "
-            f"a game of {self.levels:,} levels)"
-        )
+        return as_text("Panel", self.summary().to_dict())
 
     def _repr_html_(self) -> str:
-        return f"<b>{self!r}</b>{self.summary().to_frame().to_html()}"
+        return as_html("Panel", self.summary().to_dict())

@@ -86,12 +86,13 @@ def conform(
     return Parameters(**arrays)
 
 
-def check_values(parameters: Parameters) -> None:
+def check_values(parameters: Parameters, normalised: bool = True) -> None:
     """Refuse conformed, concrete parameters that describe no model."""
     for name, value in parameters.present().items():
         if not np.isfinite(value).all():
             raise InputError(f"{name} must be finite, but is {value}.")
     if (parameters.variance <= 0).any():
         raise InputError(f"variance must be positive, but is {parameters.variance}.")
-    if (parameters.share < 0).any() or not np.allclose(parameters.share.sum(-1), 1, atol=1e-3):
+    total = parameters.share.sum(-1) if normalised else 1
+    if (parameters.share < 0).any() or not np.allclose(total, 1, atol=1e-3):
         raise InputError(f"share must be probabilities that sum to 1, but is {parameters.share}.")

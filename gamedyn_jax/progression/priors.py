@@ -1,6 +1,8 @@
 """Weakly informative priors, and the unconstrained coordinates that they define."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from numpyro.distributions.transforms import AffineTransform, biject_to
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression.packing import check_panel, log_efficiency
@@ -20,9 +23,31 @@ Priors = dict[str, dist.Distribution]
 LEVEL_EFFECT_SCALE = 0.3
 
 
-def _log_exponential(shift: Any, scale: Any) -> dist.Distribution:
-    """`shift + scale * ln E`, with E a unit exponential: free to vanish, but not to explode."""
-    return dist.TransformedDistribution(dist.Gumbel(0.0, scale), AffineTransform(shift, -1.0))
+class LogExponential(dist.Distribution):
+    """`shift + scale * ln E` for a unit exponential E: free to vanish, but not to explode."""
+
+    arg_constraints = {"shift": constraints.real, "scale": constraints.positive}  # noqa: RUF012
+    reparametrized_params = ["shift", "scale"]  # noqa: RUF012
+    support = constraints.real
+
+    def __init__(self, shift: Any = 0.0, scale: Any = 1.0) -> None:
+        self.shift, self.scale = jnp.broadcast_arrays(shift, scale)
+        super().__init__(batch_shape=self.shift.shape)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.shift - self.scale * jax.random.gumbel(key, self.shape(sample_shape))
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        standard = (value - self.shift) / self.scale
+        return standard - jnp.exp(standard) - jnp.log(self.scale)
+
+    @property
+    def mean(self) -> Array:
+        return self.shift - np.euler_gamma * self.scale
+
+    @property
+    def variance(self) -> Array:
+        return (np.pi * self.scale) ** 2 / 6
 
 
 def site_shapes(spec: Spec, steps: int) -> dict[str, tuple[int]]:
@@ -66,7 +91,7 @@ def default_priors(
             raise InputError(
                 f"The prior of {name} must be a NumPyro distribution of shape () or {shapes[name]}."
             )
-    if priors and "share" in priors and priors["share"].support is not dist.constraints.simplex:
+    if priors and "share" in priors and priors["share"].support is not constraints.simplex:
         raise InputError("The prior of share must be on the simplex, as a Dirichlet is.")
     return {name: (priors or {}).get(name, defaults[name]) for name in shapes}
 
@@ -76,22 +101,28 @@ def _defaults(spec: Spec, steps: Any, typical: Any, start: Any, growth: Any) -> 
     gain_power, cost_power = (0, 1) if spec.utility == "log" else (1, 2)
     return {
         "share": dist.Dirichlet(jnp.full(spec.classes, 2.0)),
-        "gain": _log_exponential(-gain_power * start, 1.0),
-        "gain_trend": _log_exponential(-gain_power * growth, 3 / steps),
+        "gain": LogExponential(-gain_power * start, 1.0),
+        "gain_trend": LogExponential(-gain_power * growth, 3 / steps),
         "gain_curvature": dist.Normal(0.0, 2 / steps**2),
-        "cost": _log_exponential(-cost_power * start, 1.0),
-        "cost_trend": _log_exponential(-cost_power * growth, 3 / steps),
+        "cost": LogExponential(-cost_power * start, 1.0),
+        "cost_trend": LogExponential(-cost_power * growth, 3 / steps),
         "cost_curvature": dist.Normal(0.0, 2 / steps**2),
         "accomplishment": dist.Normal(0.0, 1.0),
         "accomplishment_trend": dist.Normal(0.0, 1 / steps),
         "accomplishment_curvature": dist.Normal(0.0, 1 / steps**2),
         "completion": dist.Normal(0.0, 2.0),
         "optimism": dist.Normal(0.0, 2.0),
-        "variance": dist.LogNormal(-0.7, 1.0),
+        "variance": dist.InverseGamma(2.5, 0.75),
         "baseline": dist.Normal(typical / 2, 1 + jnp.abs(typical) / 2),
         "persistence": dist.Normal(0.4, 0.3),
         "level_effects": dist.Normal(0.0, LEVEL_EFFECT_SCALE),
     }
+
+
+def describe(prior: dist.Distribution) -> str:
+    """A prior's family and numbers, for the record of a fit."""
+    numbers = (np.asarray(leaf, float).round(6).tolist() for leaf in jax.tree.leaves(prior))
+    return f"{type(prior).__name__}({', '.join(map(str, numbers))})"
 
 
 def expanded(prior: dist.Distribution, shape: tuple[int]) -> dist.Distribution:
@@ -99,10 +130,20 @@ def expanded(prior: dist.Distribution, shape: tuple[int]) -> dist.Distribution:
     return prior if prior.event_shape else prior.expand(shape).to_event(1)
 
 
+@partial(jax.jit, static_argnames="steps")
+def prior_spread(priors: Priors, spec: Spec, steps: int) -> Parameters:
+    """Each parameter's prior standard deviation; NaN where its distribution gives none."""
+    spread = {name: jnp.full(shape, jnp.nan) for name, shape in site_shapes(spec, steps).items()}
+    for name, prior in priors.items():
+        with suppress(NotImplementedError):
+            spread[name] = jnp.broadcast_to(jnp.sqrt(prior.variance), spread[name].shape)
+    return assemble(spread, spec)
+
+
 def assemble(sites: Mapping[str, Any], spec: Spec) -> Parameters:
     """Parameters from sampled quantities, which may have leading axes."""
     fields = {name: sites[name] for name in Parameters._fields if name in sites}
-    if spec.classes == 1:
+    if spec.classes == 1 and "variance" in sites:
         fields["share"] = 0 * sites["variance"] + 1
     if "optimism" in fields and not all(spec.biased):
         biased = np.array(spec.biased)
@@ -131,6 +172,7 @@ def constrain(position: Array, priors: Priors, spec: Spec, steps: int) -> tuple[
     return assemble(sites, spec), density
 
 
+@partial(jax.jit, static_argnames="steps")
 def unconstrain(parameters: Parameters, priors: Priors, spec: Spec, steps: int) -> Array:
     """The coordinates of these parameters; not finite where a prior rules a value out."""
     sites = parameters.present()
@@ -141,4 +183,19 @@ def unconstrain(parameters: Parameters, priors: Priors, spec: Spec, steps: int) 
             biject_to(expanded(priors[name], shape).support).inv(sites[name])
             for name, shape in site_shapes(spec, steps).items()
         ]
+    )
+
+
+@partial(jax.jit, static_argnames="steps")
+def _constrain_all(positions: Array, priors: Priors, spec: Spec, steps: int) -> Parameters:
+    return jax.vmap(lambda position: constrain(position, priors, spec, steps)[0])(positions)
+
+
+def parameters_at(positions: np.ndarray, priors: Priors, spec: Spec, steps: int) -> Parameters:
+    """NumPy parameters for coordinates with any leading axes, which they keep."""
+    flat = positions.reshape(-1, positions.shape[-1])
+    batches = np.resize(flat, (-(-len(flat) // 256), 256, flat.shape[1]))
+    found = jax.device_get([_constrain_all(batch, priors, spec, steps) for batch in batches])
+    return jax.tree.map(
+        lambda *rows: np.concatenate(rows)[: len(flat)].reshape(*positions.shape[:-1], -1), *found
     )

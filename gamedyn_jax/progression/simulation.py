@@ -5,6 +5,7 @@ probability of getting that far. That removes the noise of drawing decisions, an
 levels and operations differentiable in the points.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxtyping import Float, Int
 from gamedyn_jax.progression.beliefs import Beliefs, observe, rescale
 from gamedyn_jax.progression.likelihood import by_player, with_level_effects
 from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.solver import TILE, States, play_values, tastes_of
+from gamedyn_jax.progression.solver import TILE, Plan, States, play_values, tastes_of
 from gamedyn_jax.progression.spec import Spec
 from gamedyn_jax.progression.utility import MAX_LOG_OPERATIONS
 
@@ -53,7 +54,7 @@ def simulate(
     cohort: Cohort,
     log_points: Array,
     spec: Spec,
-    length: int,
+    plan: Plan,
     variance_change: Array | float = 0.0,
 ) -> Paths:
     """Draw efficiencies by Eq. 4, update beliefs by Eq. 7, and solve every decision on the way.
@@ -67,7 +68,8 @@ def simulate(
         return jnp.broadcast_to(rows, (spec.classes, paths))
 
     before = by_path(parameters.variance)
-    parameters = parameters._replace(variance=parameters.variance + variance_change)
+    changed = jnp.maximum(parameters.variance + variance_change, parameters.variance / 1000)
+    parameters = parameters._replace(variance=changed)
     variance = by_path(parameters.variance)
     baseline, persistence = by_path(parameters.baseline), by_path(parameters.persistence)
 
@@ -90,7 +92,7 @@ def simulate(
         jax.tree.map(lambda field: field.reshape(spec.classes, -1), beliefs), solved, log_points
     )
     tastes = tastes_of(parameters, spec, jnp.tile(cohort.origin, steps))
-    values = with_level_effects(play_values(tastes, states, spec, length), parameters, solved)
+    values = with_level_effects(play_values(tastes, states, spec, plan), parameters, solved)
     begun = (step[:, None] >= cohort.first_step[None])[None]
     log_operations = jnp.clip(
         log_points[None, :, None] - efficiency, -MAX_LOG_OPERATIONS, MAX_LOG_OPERATIONS
@@ -100,3 +102,51 @@ def simulate(
         jnp.where(begun, ndtr(values.reshape(efficiency.shape)), 1),
         jnp.where(begun, jnp.exp(log_operations), 0),
     )
+
+
+class Outcomes(NamedTuple):
+    """A cohort's expectations after the warm-up. The last row of each is for all classes.
+
+    The level at which a player quits counts as attempted, with the operations that it would have
+    taken: that is how the paper's Tables 4 and 5 count.
+    """
+
+    survival: Float[Array, "rows steps"]
+    levels: Float[Array, " rows"]
+    operations: Float[Array, " rows"]
+    attempted_levels: Float[Array, " rows"]
+    attempted_operations: Float[Array, " rows"]
+
+
+def outcomes(paths: Paths) -> Outcomes:
+    """Average the paths within each class, and over the classes."""
+    share = paths.share + 1e-20
+
+    def average(by_step: Array) -> Array:
+        total = (by_step * share[:, None]).sum(2)
+        return jnp.vstack([total / share.sum(1, keepdims=True), total.sum(0) / share.sum()])
+
+    survival = average(paths.completes)
+    return Outcomes(
+        survival,
+        survival.sum(1),
+        average(paths.completes * paths.operations).sum(1),
+        1 + survival[:, :-1].sum(1),
+        average(paths.reaches * paths.operations).sum(1),
+    )
+
+
+simulate_paths = jax.jit(simulate, static_argnames="plan")
+
+
+@partial(jax.jit, static_argnames="plan")
+def simulate_outcomes(
+    parameters: Parameters,
+    cohort: Cohort,
+    log_points: Array,
+    spec: Spec,
+    plan: Plan,
+    variance_change: float,
+) -> Outcomes:
+    """`outcomes` of `simulate`, compiled."""
+    return outcomes(simulate(parameters, cohort, log_points, spec, plan, variance_change))

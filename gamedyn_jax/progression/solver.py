@@ -40,6 +40,8 @@ from gamedyn_jax.progression.utility import (
 TILE = 128
 # What the rest of the game is taken to be worth at most, when the parameters are not known yet.
 ASSUMED_VALUE = 100.0
+# The JAX releases on which `_as_one_function` has been checked.
+FUSING_VERSIONS = ((0, 10),)
 
 
 class States(NamedTuple):
@@ -52,6 +54,23 @@ class States(NamedTuple):
     beliefs: Beliefs
     step: Int[Array, " decisions"]
     log_points: Float[Array, " steps"]
+
+
+class Plan(NamedTuple):
+    """How to solve; static under `jax.jit`.
+
+    Attributes:
+        length: How many levels a player looks at, the present one included.
+        fused: Whether a CPU compiles all the loops as one function. Only `fit` asks for that.
+    """
+
+    length: int
+    fused: bool = False
+
+
+def plan_for(spec: Spec, steps: int, parameters: Parameters | None = None) -> Plan:
+    """The plan for a game of `steps` levels after the warm-up."""
+    return Plan(lookahead(spec, steps, parameters))
 
 
 def lookahead(spec: Spec, steps: int, parameters: Parameters | None = None) -> int:
@@ -108,22 +127,22 @@ def _column(spec: Spec, kind: str) -> np.ndarray:
 
 
 def play_values(
-    tastes: Tastes, states: States, spec: Spec, length: int
+    tastes: Tastes, states: States, spec: Spec, plan: Plan
 ) -> Float[Array, "classes decisions"]:
-    """`u` for each class at each decision, looking `length` levels ahead; no level effects."""
+    """`u` for each class at each decision, without level effects."""
     if len(set(spec.rational)) == 2:
-        return _mixed_values(tastes, states, spec, length)
+        return _mixed_values(tastes, states, spec, plan)
     if spec.rational[0]:
-        solve = partial(rational.play_values, spec=spec, length=length)
+        solve = partial(rational.play_values, spec=spec, length=plan.length)
         return _over_tiles(jax.checkpoint(solve), tastes, states, lanes(1, 16))
-    return _bounded_values(_without(tastes, "variance"), states, spec, length)
+    return _bounded_values(_without(tastes, "variance"), states, spec, plan)
 
 
 def _without(tastes: Tastes, name: str) -> Tastes:
     return {key: value for key, value in tastes.items() if key != name}
 
 
-def _mixed_values(tastes: Tastes, states: States, spec: Spec, length: int) -> Array:
+def _mixed_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Array:
     """Solve the rational classes and the others apart."""
     groups = [np.flatnonzero(np.array(spec.rational) == flag) for flag in (False, True)]
     values = []
@@ -134,7 +153,7 @@ def _mixed_values(tastes: Tastes, states: States, spec: Spec, length: int) -> Ar
             lambda rows, group=group: rows[group] if len(rows) > 1 else rows,
             (tastes, states.beliefs),
         )
-        values.append(play_values(own, states._replace(beliefs=beliefs), part, length))
+        values.append(play_values(own, states._replace(beliefs=beliefs), part, plan))
     return jnp.concatenate(values)[np.argsort(np.concatenate(groups))]
 
 
@@ -255,39 +274,53 @@ def _solve_tile(
 
 
 def _solve(
-    tastes: Tastes, states: States, spec: Spec, length: int, names: tuple[str, ...]
+    tastes: Tastes, states: States, spec: Spec, plan: Plan, names: tuple[str, ...]
 ) -> tuple[Array, Tastes]:
     together = lanes(1, 4096)
-    solve = partial(_solve_tile, spec=spec, length=length, names=names, fixed=together > 1)
-    result = jax.jit(partial(_over_tiles, solve, together=together))(tastes, states)
-    if together > 1:
-        return result
-    # XLA's CPU runtime launches each small kernel by itself. These hints have it compile the loops
-    # as one function, which keeps a tile in the first-level cache and halves a gradient's time.
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    tile = partial(_solve_tile, spec=spec, length=plan.length, names=names, fixed=together > 1)
+    solve = partial(_over_tiles, tile, together=together)
+    if plan.fused and together == 1 and jax.__version_info__[:2] in FUSING_VERSIONS:
+        return _as_one_function(solve, tastes, states)
+    return solve(tastes, states)
+
+
+def _as_one_function(function: Callable, *inputs: Any) -> Any:
+    """Have XLA's CPU backend compile a call as one function, not launch its kernels one by one.
+
+    This halves a gradient's time. XLA aborts if such a call has an unused or constant input, so
+    the inputs are made opaque, and every one of them is tied to the result.
+    """
+
+    def call(*inputs: Any) -> Any:
+        first, *others = jax.tree.leaves(results := function(*inputs))
+        tie = sum(0.0 * leaf.ravel()[0] for leaf in jax.tree.leaves(inputs))
+        return jax.tree.structure(results).unflatten([first + tie, *others])
+
+    results = jax.jit(call)(*lax.optimization_barrier(inputs))
+    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _bounded_values(tastes: Tastes, states: States, spec: Spec, length: int) -> Array:
-    return _solve(tastes, states, spec, length, ())[0]
+def _bounded_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Array:
+    return _solve(tastes, states, spec, plan, ())[0]
 
 
 @partial(_bounded_values.defjvp, symbolic_zeros=True)
 def _bounded_values_jvp(
-    spec: Spec, length: int, primals: tuple[Tastes, States], tangents: tuple[Tastes, States]
+    spec: Spec, plan: Plan, primals: tuple[Tastes, States], tangents: tuple[Tastes, States]
 ) -> tuple[Array, Array]:
     def moves(tangent: Any) -> bool:
         return not isinstance(tangent, SymbolicZero)
 
     if not any(map(moves, jax.tree.leaves(tangents[1]))):
         names = tuple(name for name, tangent in tangents[0].items() if moves(tangent))
-        values, slopes = _solve(*primals, spec, length, names)
+        values, slopes = _solve(*primals, spec, plan, names)
         return values, sum(slopes[name] * tangents[0][name] for name in names)
 
     # The points or the beliefs move too: differentiate through the loops themselves.
     leaves, structure = jax.tree.flatten(primals)
     moving = {i: tangent for i, tangent in enumerate(jax.tree.leaves(tangents)) if moves(tangent)}
-    solve = partial(_solve_tile, spec=spec, length=length, names=(), fixed=True)
+    solve = partial(_solve_tile, spec=spec, length=plan.length, names=(), fixed=True)
 
     def values_at(moved: dict[int, Array]) -> Array:
         inputs = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])

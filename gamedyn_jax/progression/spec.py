@@ -7,9 +7,9 @@ from typing import Any
 import jax
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import LIMITS
 
 EXPECTATIONS = ("bounded", "unbiased", "shifted", "rational", "rational-shifted")
-MAX_CLASSES = 12
 MAX_RATIONAL_PATHS = 16_384
 
 
@@ -49,7 +49,7 @@ class Spec:
     rational_paths: int = 64
 
     def __post_init__(self) -> None:
-        self._check_number("classes", int, 1, MAX_CLASSES)
+        self._check_number("classes", int, 1, LIMITS["classes"])
         self._check_number("discount", float, 0, 1)
         self._check_number("warmup", int, 1, 1000)
         self._check_number("belief_weight", float, 1e-8, 1e8)
@@ -96,6 +96,11 @@ class Spec:
     def rational(self) -> tuple[bool, ...]:
         """Whether each class takes an expectation over its future efficiency."""
         return tuple(kind.startswith("rational") for kind in self.expectations)
+
+    @property
+    def width(self) -> int:
+        """Roughly the solver's work for each decision and imagined level, in bounded classes."""
+        return sum(4 * self.rational_paths if rational else 1 for rational in self.rational)
 
     @property
     def names(self) -> tuple[str, ...]:

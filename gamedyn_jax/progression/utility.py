@@ -98,5 +98,7 @@ def log_probability(value: Array) -> Array:
     far, near = jnp.where(tail, value, -10), jnp.where(tail, 0, value)
     inverse = 1 / (far * far)
     series = inverse * (-1 + inverse * (2.5 + inverse * (-37 / 3 + inverse * 353 / 4)))
-    argument = jnp.where(tail, -1 / far / math.sqrt(2 * math.pi), 0.5 * erfc(-near * math.sqrt(0.5)))
+    argument = jnp.where(
+        tail, -1 / far / math.sqrt(2 * math.pi), 0.5 * erfc(-near * math.sqrt(0.5))
+    )
     return jnp.log(argument) + jnp.where(tail, series - 0.5 * far * far, 0)

@@ -1,0 +1,137 @@
+"""The likelihood as a part: a pure function, a NumPyro distribution and model, a log density."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.progression import target as targets
+from gamedyn_jax.progression.likelihood import Data, player_log_likelihood
+from gamedyn_jax.progression.packing import check_panel, pack, pad_players
+from gamedyn_jax.progression.panel import Panel, checked_points
+from gamedyn_jax.progression.parameters import Parameters, check_values, conform, is_traced
+from gamedyn_jax.progression.priors import (
+    assemble,
+    constrain,
+    default_priors,
+    expanded,
+    site_shapes,
+    unconstrain,
+)
+from gamedyn_jax.progression.solver import plan_for
+from gamedyn_jax.progression.spec import Spec
+from gamedyn_jax.progression.starts import starting_points
+
+_packed: WeakKeyDictionary[Panel, tuple[tuple, Data]] = WeakKeyDictionary()
+
+
+def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data:
+    """Keep each panel's last packing, as a sampler asks for it again and again."""
+    schedule = None if points is None else checked_points(points, panel.levels)
+    precision = jax.dtypes.canonicalize_dtype(float)
+    key = spec.warmup, spec.belief_weight, precision, None if schedule is None else tuple(schedule)
+    if panel not in _packed or _packed[panel][0] != key:
+        _packed[panel] = key, pack(panel, spec, schedule)
+    return _packed[panel][1]
+
+
+def log_likelihood(
+    parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None = None
+) -> Float[Array, " players"]:
+    """Eq. 23 for each player, with the classes summed out; 0 for those still in the warm-up.
+
+    Works under `jit`, `vmap` and `grad`. `points` replaces `panel.schedule()`: pass a fitted
+    model's `points` to score another panel that has none of its own.
+    """
+    check_panel(panel, spec)
+    parameters = conform(parameters, spec, len(panel.players), panel.levels)
+    if not is_traced(parameters):
+        check_values(parameters, normalised=False)
+    data = _pack_once(panel, spec, points)
+    plan = plan_for(spec, panel.levels - spec.warmup, parameters)
+    terms = player_log_likelihood(pad_players(parameters, data), data, spec, plan)
+    players = len(panel.players)
+    # Slicing on the device would compile anew for every number of players.
+    return terms[:players] if is_traced(terms) else jax.device_put(np.asarray(terms)[:players])
+
+
+def observe(name: str, parameters: Parameters, panel: Panel, spec: Spec) -> None:
+    """Condition a NumPyro model on `panel`, at a site with one log-likelihood term per player."""
+    numpyro.factor(name, log_likelihood(parameters, panel, spec))
+
+
+def sample_parameters(
+    panel: Panel, spec: Spec, priors: Mapping[str, dist.Distribution] | None = None, **given: Any
+) -> Parameters:
+    """Inside a NumPyro model, sample every parameter that is not `given`, at a site of its name."""
+    unknown = given.keys() - set(Parameters._fields)
+    if unknown:
+        raise InputError(f"There is no parameter {', '.join(sorted(unknown))}.")
+    with jax.ensure_compile_time_eval():
+        chosen = default_priors(panel, spec, priors)
+    sites = {
+        name: numpyro.sample(name, expanded(chosen[name], shape))
+        for name, shape in site_shapes(spec, panel.levels - spec.warmup).items()
+        if name not in given
+    }
+    return assemble(sites, spec)._replace(**given)
+
+
+def numpyro_model(
+    panel: Panel, spec: Spec | None = None, priors: Mapping[str, dist.Distribution] | None = None
+) -> None:
+    """The model that `fit` estimates. Its observed site is "players"."""
+    spec = spec or Spec()
+    observe("players", sample_parameters(panel, spec, priors), panel, spec)
+
+
+class LogDensity(NamedTuple):
+    """The posterior over a flat, unconstrained vector, as BlackJAX takes it.
+
+    Attributes:
+        logdensity: From a position to the log of prior times likelihood.
+        position: A sound place to start.
+        parameters: From a position to `Parameters`.
+    """
+
+    logdensity: Callable[[Array], Array]
+    position: Array
+    parameters: Callable[[Array], Parameters]
+
+
+def log_density(
+    panel: Panel,
+    spec: Spec | None = None,
+    priors: Mapping[str, dist.Distribution] | None = None,
+    devices: Sequence[Any] | None = None,
+) -> LogDensity:
+    """The posterior's log density, with players divided among `devices` if given.
+
+    Where the devices span several hosts, each host passes its own players.
+    """
+    spec = spec or Spec()
+    check_panel(panel, spec)
+    points, steps = targets.agreed(panel.schedule(), devices), panel.levels - spec.warmup
+    chosen = targets.agreed(default_priors(panel, spec, priors), devices)
+    target = targets.make_target(panel, spec, points, chosen, devices, fused=False)
+    start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
+    position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)
+    return LogDensity(
+        jax.tree_util.Partial(_density, target),
+        targets.agreed(position, devices),
+        lambda position: constrain(position, chosen, spec, steps)[0],
+    )
+
+
+@jax.jit
+def _density(target: targets.Target, position: Array) -> Array:
+    return targets.log_density(position, target)

@@ -1,0 +1,187 @@
+"""From a panel to a model."""
+
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from gamedyn_jax.core.devices import lanes
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.progression import diagnostics
+from gamedyn_jax.progression.checkpoint import Checkpoint
+from gamedyn_jax.progression.cohorts import after_warmup
+from gamedyn_jax.progression.estimate import ConvergenceWarning, Record, fingerprint
+from gamedyn_jax.progression.mode import Mode, find_mode
+from gamedyn_jax.progression.model import Model
+from gamedyn_jax.progression.packing import check_panel, decision_counts
+from gamedyn_jax.progression.panel import Panel
+from gamedyn_jax.progression.parameters import Parameters
+from gamedyn_jax.progression.priors import default_priors, describe, parameters_at, prior_spread
+from gamedyn_jax.progression.sampling import Budget, sample
+from gamedyn_jax.progression.solver import lookahead
+from gamedyn_jax.progression.spec import Spec, check_choice, checked_number
+from gamedyn_jax.progression.target import Target, agreed, make_target, spans_hosts
+
+MAX_LEVEL_EFFECTS = 5_000
+NORMAL_DRAWS = 1_000
+
+
+def fit(
+    panel: Panel,
+    spec: Spec | None = None,
+    method: str = "mcmc",
+    seed: int = 0,
+    progress: bool = True,
+    *,
+    priors: Mapping[str, dist.Distribution] | None = None,
+    chains: int | None = None,
+    max_draws: int = 20_000,
+    max_seconds: float = 1_800,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Model:
+    """Estimate the model. Classes come out in order of falling variance.
+
+    Args:
+        method: "mcmc" samples until every R-hat is at most 1.01 and every bulk ESS at least 400.
+            "map" stops at the posterior mode, with a normal approximation around it.
+        priors: Distributions that replace those of `default_priors`, by parameter name.
+        chains: 4 on a CPU and 32 on an accelerator, unless given.
+        max_draws, max_seconds: Where "mcmc" gives up: draws per chain, and time after finding the
+            mode. The model then says that it has not converged.
+        checkpoint: A file that keeps the progress. The same call resumes from it, also with a
+            larger budget.
+        devices: Devices to divide the players among. Where they span several hosts, each host
+            passes its own players, and all get the same model.
+    """
+    spec = Spec() if spec is None else spec
+    _check_request(panel, spec, method, devices)
+    seed = checked_number("seed", seed, int, 0, 2**63)
+    budget = Budget(
+        checked_number("chains", lanes(4, 32) if chains is None else chains, int, 1, 4096),
+        checked_number("max_draws", max_draws, int, 8, 10**6),
+        checked_number("max_seconds", max_seconds, float, 1e-3, math.inf),
+    )
+    points, steps = panel.schedule(), panel.levels - spec.warmup
+    chosen = agreed(default_priors(panel, spec, priors), devices)
+    record = Record(
+        method,
+        seed=seed,
+        players=len(panel.players),
+        players_in_warmup=int((decision_counts(panel, spec) == 0).sum()),
+        priors={name: describe(prior) for name, prior in chosen.items()},
+        fingerprint=None if spans_hosts(devices) else fingerprint(panel),
+    )
+    identity = {"data": [fingerprint(panel), points.tolist()], "spec": asdict(spec), "seed": seed}
+    identity |= {"priors": record.priors, "chains": budget.chains}
+    kept = Checkpoint(checkpoint, identity, devices)
+    # Classes may trade places unless a prior tells them apart.
+    alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
+    try:
+        target = make_target(panel, spec, points, chosen, devices)
+        mode = find_mode(panel, target, points, seed, kept, progress)
+        point = parameters_at(mode.position, chosen, spec, steps)
+        if (length := lookahead(spec, steps, point)) > target.plan.length:
+            target = replace(target, plan=target.plan._replace(length=length))
+            mode = find_mode(panel, target, points, seed, kept, progress, mode)
+            point = parameters_at(mode.position, chosen, spec, steps)
+        if method == "map":
+            draws, record = _approximate(mode, target, seed, record)
+        else:
+            kept.restart_clock()
+            draws, record = _sample(mode, target, alike, budget, record, kept, progress)
+    finally:
+        kept.write()
+
+    if alike:
+        order = diagnostics.variance_order(point, spec)
+        point, draws = (diagnostics.permuted(each, order) for each in (point, draws))
+        # The posterior has one such mode for each way to number classes of the same kind.
+        copies = math.prod(map(math.factorial, Counter(spec.expectations).values()))
+        record = replace(record, log_evidence=(record.log_evidence or 0) + math.log(copies))
+    if record.problem:
+        warnings.warn(record.problem, ConvergenceWarning, stacklevel=2)
+    spread = jax.device_get(prior_spread(chosen, spec, steps))
+    point = jax.tree.map(lambda value: value.astype(float), point)
+    return Model(spec, point, draws, spread, points, panel.points is not None, record)
+
+
+def _check_request(panel: Panel, spec: Spec, method: str, devices: Sequence[Any] | None) -> None:
+    check_panel(panel, spec)
+    check_choice("method", method, ("mcmc", "map"))
+    after_warmup(panel, spec, np.ones(panel.levels))
+    if not decision_counts(panel, spec).any():
+        raise InputError(
+            "No player has played or quit after the warm-up, so there is nothing to model. "
+            "Give Spec a smaller warmup."
+        )
+    if spec.level_effects and panel.levels > MAX_LEVEL_EFFECTS:
+        raise InputError(
+            f"Level effects are limited to {MAX_LEVEL_EFFECTS:,} levels. "
+            "Use Spec(level_effects=False)."
+        )
+    if spans_hosts(devices) and panel.points is None:
+        raise InputError("A fit across hosts needs the same points on each. Give points=.")
+
+
+def _same_for_all(prior: dist.Distribution) -> bool:
+    return all(np.ptp(np.asarray(leaf, float)) == 0 for leaf in jax.tree.leaves(prior))
+
+
+def _approximate(
+    mode: Mode, target: Target, seed: int, record: Record
+) -> tuple[Parameters, Record]:
+    """Laplace's approximation: draws in mirrored pairs, and the evidence."""
+    half = np.random.default_rng([seed, 6]).standard_normal((NORMAL_DRAWS // 2, len(mode.position)))
+    shifts = np.stack([half, -half], axis=1).reshape(1, NORMAL_DRAWS, -1) @ mode.factor.T
+    draws = parameters_at(mode.position + shifts, target.priors, target.spec, target.steps)
+    volume = 0.5 * len(mode.position) * np.log(2 * np.pi) + np.linalg.slogdet(mode.factor)[1]
+    problem = "Not converged: the search for the mode was still climbing. Try fewer classes."
+    return draws, replace(
+        record,
+        log_evidence=float(mode.log_density + volume),
+        problem=None if mode.converged else problem,
+    )
+
+
+def _sample(
+    mode: Mode,
+    target: Target,
+    alike: bool,
+    budget: Budget,
+    record: Record,
+    kept: Checkpoint,
+    progress: bool,
+) -> tuple[Parameters, Record]:
+    spec = target.spec
+    point = parameters_at(mode.position, target.priors, spec, target.steps)
+
+    def draws_at(positions: np.ndarray) -> Parameters:
+        draws = parameters_at(positions, target.priors, spec, target.steps)
+        return diagnostics.relabelled(draws, point, spec) if alike else draws
+
+    def mixed(positions: np.ndarray) -> tuple[bool, str]:
+        r_hat, size = diagnostics.parameter_mixing(draws_at(positions), spec)
+        enough = r_hat.max() <= diagnostics.MAX_R_HAT and size.min() >= diagnostics.MIN_ESS
+        return bool(enough), f"R-hat up to {r_hat.max():.3f}, ESS down to {size.min():.0f}"
+
+    found = sample(mode, target, record.seed or 0, budget, mixed, kept, progress)
+    enough, status = mixed(found.positions)
+    problem = (
+        f"Not converged: {status}, after {found.positions.shape[1]:,} draws per chain. "
+        "Raise max_draws or max_seconds, or try fewer classes."
+    )
+    return draws_at(found.positions), replace(
+        record,
+        problem=None if enough else problem,
+        log_evidence=float(found.log_evidence),
+        gradients=found.gradients,
+        divergences=found.divergences,
+    )

@@ -1,0 +1,202 @@
+"""The fitted model that users hold."""
+
+import os
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gamedyn_jax.core.display import as_html, as_text
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_count
+from gamedyn_jax.core.storage import write_model
+from gamedyn_jax.progression import design, diagnostics, export, prospects, summaries
+from gamedyn_jax.progression.bayes import log_likelihood
+from gamedyn_jax.progression.estimate import Estimate, Record
+from gamedyn_jax.progression.packing import decision_counts
+from gamedyn_jax.progression.panel import Panel, checked_points
+from gamedyn_jax.progression.parameters import Parameters, check_values, conform
+from gamedyn_jax.progression.spec import Spec
+
+if TYPE_CHECKING:
+    import xarray
+
+GROUPS = ("parameters", "draws", "prior_sd")
+
+
+class Model(Estimate):
+    """A progression model, from `fit`, `Model.from_parameters` or `gamedyn_jax.load`.
+
+    Classes are numbered from 0. `low` and `high` bound 90% intervals. If the fit did not converge,
+    every table has a column `converged` that says so.
+    """
+
+    @classmethod
+    def from_parameters(
+        cls, parameters: Parameters, spec: Spec, points: ArrayLike | None = None
+    ) -> "Model":
+        """A model with known parameters. `points` is the schedule for panels that have none."""
+        parameters = conform(parameters, spec)
+        check_values(parameters)
+        schedule = None if points is None else checked_points(points)
+        return cls(spec, parameters, points=schedule, scheduled=schedule is not None)
+
+    @property
+    def converged(self) -> bool:
+        """False if the fit stopped at its budget; `record.problem` then says how far off it was."""
+        return self.record.problem is None
+
+    def _marked(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame if self.converged else frame.assign(converged=False)
+
+    def summary(self) -> pd.DataFrame:
+        """parameter, class, mean, sd, low, high, r_hat, ess, learned.
+
+        `learned` is the share of the prior's variance that the data removed: near 0, the estimate
+        is little more than the prior. After "map", `mean` is the mode and the spread is that of
+        the normal approximation.
+        """
+        return self._marked(diagnostics.parameter_table(self))
+
+    def log_likelihood(self, panel: Panel) -> pd.DataFrame:
+        """player, decisions, log_likelihood, at `parameters`."""
+        terms = log_likelihood(self.parameters, panel, self.spec, self.points_for(panel))
+        frame = {"player": panel.players, "decisions": decision_counts(panel, self.spec)}
+        return self._marked(pd.DataFrame(frame | {"log_likelihood": np.asarray(terms, float)}))
+
+    def decisions(self, panel: Panel) -> pd.DataFrame:
+        """player, level, played, and the probability of playing given earlier levels only."""
+        return self._marked(summaries.decisions(self, panel))
+
+    def classes(self, panel: Panel) -> pd.DataFrame:
+        """player, likeliest class, its probability, then p_0, p_1, ... (Eq. 24)."""
+        return self._marked(summaries.classes(self, panel))
+
+    def survival(self, panel: Panel, seed: int = 0) -> pd.DataFrame:
+        """level, observed, predicted, low, high: who completes each level after the warm-up.
+
+        The prediction is simulated from the warm-up alone. The interval is the range that the
+        observed share should fall in, for a panel of this size.
+        """
+        return self._marked(prospects.survival(self, panel, seed))
+
+    def class_survival(self, panel: Panel, seed: int = 0) -> pd.DataFrame:
+        """level, class, predicted, low, high (Figure 2b)."""
+        return self._marked(prospects.class_survival(self, panel, seed))
+
+    def utility(self, panel: Panel) -> pd.DataFrame:
+        """level, class, players, gain, cost, accomplishment, future, level_effect, value.
+
+        Means over the levels played (Figure 3). `future` is already discounted, so that `value`
+        is the sum of the terms, with `cost` subtracted.
+        """
+        return self._marked(summaries.utility(self, panel))
+
+    def beliefs(self, panel: Panel) -> pd.DataFrame:
+        """level, class, players, believed baseline and persistence, their variances (Figure 4)."""
+        return self._marked(summaries.beliefs(self, panel))
+
+    def risk_attitude(self, panel: Panel) -> pd.DataFrame:
+        """level, class, players, slope (Eq. 12), and the shares seeking and averse to risk."""
+        return self._marked(summaries.risk_attitude(self, panel))
+
+    def outlook(self, panel: Panel, seed: int = 0) -> pd.DataFrame:
+        """player, next level, p_quit, levels_left for active players; NaN within the warm-up."""
+        return self._marked(prospects.outlook(self, panel, seed))
+
+    def what_if(
+        self,
+        panel: Panel,
+        points: ArrayLike | None = None,
+        variance_change: float = 0.0,
+        count: str = "completed",
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """class, quantity, baseline, scenario, change, low, high, relative, per player.
+
+        Args:
+            points: A new schedule, one number for every level of the game.
+            variance_change: Added to every class's variance of log efficiency.
+            count: "completed" counts completed levels and their operations, the warm-up included.
+                "paper" counts from the warm-up's end to the level at which the player quits.
+        """
+        return self._marked(design.what_if(self, panel, points, variance_change, count, seed))
+
+    def optimize_points(
+        self,
+        panel: Panel,
+        objective: str = "operations",
+        max_change: float = 0.5,
+        floor: float | None = None,
+        count: str = "completed",
+        seed: int = 0,
+        progress: bool = True,
+    ) -> design.Design:
+        """The schedule that maximises "operations" or "levels", with the same total points.
+
+        Args:
+            max_change: The largest relative change to any level. The warm-up stays as it is.
+            floor: The least that the other objective may be, as a multiple of its present value.
+            count: As in `what_if`.
+        """
+        found = design.optimize_points(
+            self, panel, objective, max_change, floor, count, seed, progress
+        )
+        return replace(found, effect=self._marked(found.effect))
+
+    def to_arviz(self, panel: Panel | None = None, thin: int = 1) -> "xarray.DataTree":
+        """The posterior for ArviZ; given a panel, with a log-likelihood for each player."""
+        return export.to_datatree(self, panel, check_count("thin", thin))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file with every setting and no player's data; `gamedyn_jax.load` reads it."""
+        arrays = {} if self.points is None else {"points": self.points}
+        for group in GROUPS:
+            fields = getattr(self, group) or Parameters()
+            arrays |= {f"{group}.{name}": value for name, value in fields.present().items()}
+        settings = {"spec": asdict(self.spec), "record": asdict(self.record)}
+        write_model(path, "progression", settings | {"scheduled": self.scheduled}, arrays)
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Model":
+        """The model that `save` wrote."""
+
+        def group(prefix: str) -> Any:
+            own = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{prefix}.")}
+            return Parameters(**own) if own else None
+
+        try:
+            return cls(
+                Spec(**settings["spec"]),
+                **{name: group(name) for name in GROUPS},
+                points=arrays.get("points"),
+                scheduled=settings["scheduled"],
+                record=Record(**settings["record"]),
+            )
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"This release cannot read that progression model ({error}). Upgrade gamedyn_jax."
+            ) from error
+
+    def _facts(self) -> dict[str, object]:
+        record, spec = self.record, self.spec
+        facts: dict[str, object] = {"warning": record.problem} if record.problem else {}
+        shares = np.atleast_2d(self.parameters.share).mean(0)
+        for index, (share, kind) in enumerate(zip(shares, spec.expectations, strict=True)):
+            facts[f"class {index}"] = f"{share:.1%} of players, {kind} expectations"
+        facts |= {"discount": spec.discount, "method": record.method}
+        if record.method != "given":
+            facts |= {"players": record.players, "still in the warm-up": record.players_in_warmup}
+        if self.draws is not None and record.method == "mcmc":
+            r_hat, size = diagnostics.parameter_mixing(self.draws, spec)
+            facts |= {"largest R-hat": f"{r_hat.max():.3f}", "smallest ESS": int(size.min())}
+            facts["divergences"] = record.divergences
+        return facts
+
+    def __repr__(self) -> str:
+        return as_text("Progression model", self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html("Progression model", self._facts())

@@ -1,0 +1,158 @@
+"""The posterior's log density, with players spread over shards, devices and hosts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from gamedyn_jax.core.devices import bucket
+from gamedyn_jax.progression.likelihood import Data, player_log_likelihood
+from gamedyn_jax.progression.packing import decision_counts, pack, padded_size
+from gamedyn_jax.progression.panel import Panel
+from gamedyn_jax.progression.parameters import Parameters
+from gamedyn_jax.progression.priors import Priors, constrain
+from gamedyn_jax.progression.solver import Plan, lookahead
+from gamedyn_jax.progression.spec import Spec
+
+# A device works through its players in shards of at most this many decisions, to bound memory.
+SHARD_DECISIONS = 500_000
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Target:
+    """Everything that the log density needs, as arguments, so that new data needs no compiling.
+
+    Attributes:
+        shards: Packed panels stacked on a leading axis, which `mesh` divides among devices.
+        offset: Taken from each player's term before summing, so that float32 can resolve small
+            changes in a large total.
+    """
+
+    priors: Priors
+    shards: Data
+    offset: Array
+    spec: Spec
+    plan: Plan = field(metadata={"static": True})
+    mesh: Mesh | None = field(metadata={"static": True})
+
+    @property
+    def steps(self) -> int:
+        """The number of levels after the warm-up."""
+        return self.shards.states.log_points.shape[-1]
+
+
+def spans_hosts(devices: Sequence[Any] | None) -> bool:
+    """Whether other processes hold some of these devices, and so some of the players."""
+    return any(device.process_index != jax.process_index() for device in devices or ())
+
+
+def agreed(value: Any, devices: Sequence[Any] | None) -> Any:
+    """The first host's `value`, on every host."""
+    return multihost_utils.broadcast_one_to_all(value) if spans_hosts(devices) else value
+
+
+def make_target(
+    panel: Panel,
+    spec: Spec,
+    points: np.ndarray,
+    priors: Priors,
+    devices: Sequence[Any] | None = None,
+    fused: bool = True,
+) -> Target:
+    """Pack this host's players, dealt out by depth so that shards weigh the same."""
+
+    def largest(*sizes: int) -> list[int]:
+        gather = multihost_utils.process_allgather if spans_hosts(devices) else np.atleast_2d
+        return gather(np.array(sizes)).max(0).tolist()
+
+    local = sum(device.process_index == jax.process_index() for device in devices or ()) or 1
+    counts = decision_counts(panel, spec)
+    (shards,) = largest(local * max(1, -(-int(counts.sum()) // (local * SHARD_DECISIONS))))
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    members = [order[shard::shards] for shard in range(shards)]
+    players, decisions = largest(len(members[0]), int(counts[members[0]].sum()))
+    size = bucket(players), padded_size(decisions)
+    packed = [pack(panel.select(member), spec, points, size) for member in members]
+    stacked = jax.tree.map(lambda *fields: np.stack(fields), *packed)
+    mesh = Mesh(np.array(devices), ("players",)) if devices else None
+    place: Any = jax.device_put
+    if mesh:
+        sharding = NamedSharding(mesh, PartitionSpec("players"))
+        place = partial(jax.make_array_from_process_local_data, sharding)
+        priors = jax.device_get(priors)
+    data, offset = jax.tree.map(place, (stacked, np.zeros_like(stacked.moments.count)))
+    plan = Plan(lookahead(spec, panel.levels - spec.warmup), fused)
+    return Target(priors, data, offset, spec, plan, mesh)
+
+
+def _on_devices(function: Any, mesh: Mesh | None, result: PartitionSpec) -> Any:
+    """`function(parameters, shards)` on each device's own shards."""
+    if mesh is None:
+        return function
+    specs = PartitionSpec(), PartitionSpec("players")
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result, check_vma=False)
+
+
+def _sum_over_shards(function: Any, parameters: Parameters, target: Target) -> Any:
+    def local_sum(parameters: Parameters, shards: tuple[Data, Array]) -> Any:
+        each = lax.map(lambda shard: function(parameters, *shard), shards)
+        total = jax.tree.map(lambda terms: terms.sum(0), each)
+        return total if target.mesh is None else lax.psum(total, "players")
+
+    return _on_devices(local_sum, target.mesh, PartitionSpec())(
+        parameters, (target.shards, target.offset)
+    )
+
+
+def _shard_total(target: Target, parameters: Parameters, data: Data, offset: Array) -> Array:
+    return (player_log_likelihood(parameters, data, target.spec, target.plan) - offset).sum()
+
+
+@jax.custom_jvp
+def total_log_likelihood(parameters: Parameters, target: Target) -> Array:
+    """The sum of all players' terms, less their offsets."""
+    return _sum_over_shards(partial(_shard_total, target), parameters, target)
+
+
+@total_log_likelihood.defjvp
+def _total_jvp(primals: tuple[Parameters, Target], tangents: tuple) -> tuple[Array, Array]:
+    # Each shard's gradient is finished before the next starts, so that none is kept in memory.
+    parameters, target = primals
+    value, gradient = _sum_over_shards(
+        jax.value_and_grad(partial(_shard_total, target)), parameters, target
+    )
+    return value, sum(jax.tree.leaves(jax.tree.map(jnp.vdot, gradient, tangents[0])))
+
+
+def log_density(position: Array, target: Target) -> Array:
+    """The log posterior density of unconstrained coordinates, less the target's offsets."""
+    parameters, prior = constrain(position, target.priors, target.spec, target.steps)
+    return prior + total_log_likelihood(parameters, target)
+
+
+density_and_gradient = jax.jit(jax.value_and_grad(log_density))
+
+
+@jax.jit
+def _terms_at(position: Array, target: Target) -> tuple[Array, Array]:
+    def terms(parameters: Parameters, shards: Data) -> Array:
+        term = partial(player_log_likelihood, parameters, spec=target.spec, plan=target.plan)
+        return lax.map(term, shards)
+
+    parameters, _ = constrain(position, target.priors, target.spec, target.steps)
+    each = _on_devices(terms, target.mesh, PartitionSpec("players"))(parameters, target.shards)
+    return each, each.sum()
+
+
+def centred(target: Target, position: np.ndarray) -> tuple[Target, float]:
+    """The target with each player's term at `position` as their offset, and the offsets' sum."""
+    offset, total = _terms_at(position, target)
+    return replace(target, offset=offset), float(total)
