@@ -1,10 +1,24 @@
 """Array shapes that suit the device and rarely need a new compilation."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+
+# For small networks on a CPU: library kernels for matrix products only, and full-width vectors.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+if jax.__version_info__ < (0, 11):
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # Halves the time to compile.
+
+
+def compiled(*static: str) -> Callable[[Callable[..., Any]], Any]:
+    """`jax.jit` with tuned compiler options, for functions that are called from the host."""
+    return partial(jax.jit, static_argnames=static, compiler_options=_CPU_OPTIONS)
 
 
 def bucket(size: int, smallest: int = 64) -> int:

@@ -1,0 +1,219 @@
+"""What single events and whole calendars do to later engagement (Appendix H)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_count
+from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.engagement import packing, replay, tally
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.outside_events import Calendar
+from gamedyn_jax.engagement.packing import Position
+from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.resolution import id_hashes
+from gamedyn_jax.engagement.rollout import Plan, Rollout, Side
+from gamedyn_jax.engagement.schema import ACTIVITY, OUTSIDE, Player
+from gamedyn_jax.engagement.state import State
+
+
+class WhatIf(NamedTuple):
+    """The change that another calendar makes.
+
+    Each frame has `baseline`, `change`, the 90% interval `low` to `high` of the change over
+    simulated futures, and `error`, the Monte Carlo standard error of `change`.
+    """
+
+    totals: pd.DataFrame
+    daily: pd.DataFrame
+    segments: pd.DataFrame
+
+
+class Selection(NamedTuple):
+    """Which events to take the effect of."""
+
+    kind: str | None
+    players: Sequence[Any] | None
+    share: float
+
+    def rows(self, block: Log, stream: packing.Stream, seed: int) -> np.ndarray:
+        """The chosen rows: never a first activity, nor a session that is still running."""
+        rows = stream.rows
+        activity = rows.scored & ~rows.censored & (self.kind != "outside")
+        outside = (rows.kind == OUTSIDE) & (self.kind != "activity")
+        chosen = np.flatnonzero(activity | outside)
+        draws = pd.util.hash_array(_keys(block, stream, chosen) + np.uint64(seed))
+        return chosen[draws / 2.0**64 <= self.share]
+
+
+def _keys(block: Log, stream: packing.Stream, rows: np.ndarray) -> np.ndarray:
+    player = stream.rows.player[rows]
+    place = (rows - stream.offsets[player]).astype(np.uint64)
+    return pd.util.hash_array(id_hashes(block.players)[player] + place)
+
+
+def _sides(engine: Engine, stream: packing.Stream, cast: Player, chosen: np.ndarray) -> list[Side]:
+    """The histories with each chosen event and without it, as they stand when it happens."""
+    rows = stream.rows
+    outside = rows.kind[chosen] == OUTSIDE
+    own = np.flatnonzero(stream.activity >= 0)
+    last_own = own[np.searchsorted(own, chosen, side="right") - 1]
+    # An outside event during a session is replayed from that session's start.
+    running = outside & (rows.kind[last_own] != ACTIVITY)
+    before = np.where(running, last_own, chosen)
+    entries = np.append(np.flatnonzero(rows.kind == ACTIVITY), -1)
+    after = np.where(outside, before, entries[np.searchsorted(entries[:-1], chosen)] + 1)
+    memories = replay.replay(
+        engine, stream, cast, lambda seen: seen.memory, np.append(after, before)
+    )
+    player = devices.take(cast, rows.player[chosen])
+
+    def side(arm: int, row: np.ndarray, omitted: np.ndarray | None) -> Side:
+        memory = devices.take(memories, slice(arm * len(chosen), (arm + 1) * len(chosen)))
+        until = np.maximum(stream.time[before], stream.entered[row])
+        position = Position(stream.entered[row], stream.quiet[row], until)
+        return Side(
+            memory, player, position, np.where(running, stream.time[before], np.nan), omitted
+        )
+
+    return [side(0, after, None), side(1, before, np.where(outside, stream.time[chosen], np.nan))]
+
+
+def _differences(engine: Engine, plan: Plan, shared: bool, bar: Any, weight: float) -> np.ndarray:
+    """(2, quantities, starts): the mean difference between the arms, and its standard error."""
+    plans = (
+        [plan]
+        if shared
+        else [
+            plan._replace(sides=[side], calendars=plan.calendars[:1], seed=2 * plan.seed + arm)
+            for arm, side in enumerate(plan.sides)
+        ]
+    )
+    found = []
+    for parts in zip(*(tally.path_sums(Rollout(engine, own)) for own in plans), strict=True):
+        sums = np.concatenate([own for _, own in parts], axis=1)
+        change = sums[:, 0] - sums[:, 1]
+        found.append(np.stack([change.mean(-1), change.std(-1, ddof=1) / np.sqrt(plan.paths)]))
+        bar.update(weight * change.shape[1] / len(plan.origin))
+    return devices.join(found)
+
+
+def event_effects(
+    fitted: Fitted,
+    log: Log,
+    horizon: float,
+    selection: Selection,
+    paths: int,
+    seed: int,
+    shared: bool,
+    progress: bool,
+) -> pd.DataFrame:
+    """EC.10 for the selected events, counting only activities after the event."""
+    engine, names = fitted.engine, tally.quantities(fitted.engine.schema)
+    paths, seed = check_count("paths", paths, least=2), check_count("seed", seed, least=0)
+    if selection.kind not in (None, "activity", "outside") or not 0 < selection.share <= 1:
+        raise InputError(
+            "Give kind=None, 'activity' or 'outside', and a share above 0 and up to 1."
+        )
+    if selection.players is not None:
+        wanted = np.atleast_1d(selection.players).astype(str)
+        if len(strangers := np.setdiff1d(wanted, log.players.astype(str))):
+            raise InputError(f"The log has no player {str(strangers[0])!r}. See `log.players`.")
+        log = log.select(np.isin(log.players.astype(str), wanted))
+    cast, frames = fitted.cast(log, np.inf), []
+    with progress_bar(100, "Simulating effects", progress) as bar:
+        for players, block in packing.blocks(log):
+            stream = packing.stream(block, engine.scaler, engine.spec)
+            chosen = selection.rows(block, stream, seed)
+            if not len(chosen):
+                continue
+            time, activity = stream.time[chosen], stream.activity[chosen]
+            plan = Plan(
+                _sides(engine, stream, devices.take(cast, players), chosen),
+                [log.calendar] * 2,
+                time,
+                time + horizon,
+                _keys(block, stream, chosen),
+                paths,
+                seed,
+                0 * fitted.shocks,
+            )
+            mean, error = _differences(engine, plan, shared, bar, 100 * len(block) / len(log))
+            columns = {
+                "player": block.players[stream.rows.player[chosen]],
+                "time": log.clock.show(np.where(activity >= 0, block.start[activity], time)),
+                "kind": np.where(activity >= 0, "activity", "outside"),
+            }
+            for index, name in enumerate(names):
+                columns |= {name: mean[index], f"{name}_error": error[index]}
+            frames.append(pd.DataFrame(columns))
+    if not frames:
+        raise InputError("No event is selected. First activities and open sessions have no effect.")
+    return pd.concat(frames, ignore_index=True)
+
+
+def _future_of(other: Calendar | None, state: State) -> Calendar:
+    """The state's past events, then those of `other` that come after, with marks known ahead."""
+    assert state.calendar is not None
+    now, own = float(state.until.max()), state.calendar
+    time, marks = own.time[own.time < now], own.marks[own.time < now]
+    if other is not None:
+        other = other.on(state.clock).cut(now)
+        frame = pd.DataFrame(other.marks, columns=list(other.names)).reindex(
+            columns=list(own.names)
+        )
+        time = np.append(time, other.time[other.time >= now])
+        marks = np.vstack([marks, frame.to_numpy()[other.time >= now]])
+    return replace(own, time=time, marks=marks)
+
+
+def what_if(
+    engine: Engine,
+    state: State,
+    plan: Plan,
+    other: Calendar | None,
+    codes: np.ndarray,
+    labels: pd.Index,
+) -> WhatIf:
+    """Simulate `plan` under its own calendar and under `other`, with shared random numbers."""
+    if engine.schema.outside is None:
+        raise InputError(
+            "The model was fitted without a calendar. Give one to `read_log`, and refit."
+        )
+    if other is not None and not isinstance(other, Calendar):
+        raise InputError("Give a calendar from `read_calendar`, or None for no future events.")
+    check_count("paths", plan.paths, least=2)
+    calendars = [state.calendar, _future_of(other, state)]
+    plan = plan._replace(sides=[*plan.sides] * 2, calendars=calendars)
+    edges = state.clock.day_edges(plan.origin.min(), plan.end.max())
+    population = tally.Population(engine.schema, plan, edges, codes)
+    for _ in tally.path_sums(Rollout(engine, plan), population):
+        pass
+    quantity = pd.Index(tally.quantities(engine.schema), name="quantity")
+    day = pd.Index(state.clock.show(edges[:-1]), name="day")
+    sums = np.moveaxis(population.sums, 0, -2)
+
+    def frame(arms: np.ndarray, *levels: pd.Index) -> pd.DataFrame:
+        baseline, changed = arms.reshape(2, -1, plan.paths)
+        change, low, high = tally.interval(changed - baseline)
+        error = (changed - baseline).std(-1, ddof=1) / np.sqrt(plan.paths)
+        columns = {
+            "baseline": baseline.mean(-1),
+            "change": change,
+            "low": low,
+            "high": high,
+            "error": error,
+        }
+        return pd.DataFrame(columns, pd.MultiIndex.from_product([*levels, quantity])).reset_index()
+
+    return WhatIf(
+        frame(sums.sum((1, 2))),
+        frame(sums.sum(1), day),
+        frame(sums.sum(2), labels.rename("segment")),
+    )

@@ -1,0 +1,171 @@
+"""Forecasts: simulated futures of every player, summed by player, by day and by segment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import as_html, as_text
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_count
+from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.engagement import tally
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.resolution import id_hashes
+from gamedyn_jax.engagement.rollout import Plan, Rollout, Side
+from gamedyn_jax.engagement.state import State, checked, state_of
+
+_COUNT_CELLS = 1 << 25
+"""`activity_counts` has no more cells than this, or 32 columns."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """What players will do. An activity counts, whole, on the day on which it starts."""
+
+    players: pd.DataFrame
+    """player, p_return, then the mean and 90% interval of activities, hours and each mark."""
+    totals: pd.DataFrame
+    """quantity, mean, low, high, over all players."""
+    daily: pd.DataFrame
+    """day, then the mean and 90% interval of active_players, activities, hours and each mark."""
+    activity_counts: np.ndarray
+    """(players, k): the share of paths with 0, 1, ... activities, and last with k - 1 or more."""
+    horizon: Any
+    paths: int
+    simulated_events: int
+    capped_paths: int
+    """Paths that were cut short at `max_activities`."""
+    _engine: Engine = field(repr=False)
+    _plan: Plan = field(repr=False)
+
+    def by(
+        self, segments: pd.DataFrame | pd.Series | Mapping[Any, Any] | np.ndarray
+    ) -> pd.DataFrame:
+        """Totals by segment: segment, quantity, mean, low, high.
+
+        `segments` is a frame with `player` and `segment` columns, a mapping or series from ids to
+        labels, or labels in the order of `players`. The same paths are simulated again.
+        """
+        codes, labels = segment_codes(segments, self.players["player"].to_numpy())
+        edges = np.array([self._plan.origin.min(), self._plan.end.max()])
+        population = tally.Population(self._engine.schema, self._plan, edges, codes)
+        for _ in tally.path_sums(Rollout(self._engine, self._plan), population):
+            pass
+        names = tally.quantities(self._engine.schema)
+        index = pd.MultiIndex.from_product([labels, names], names=["segment", "quantity"])
+        return _summary(population.sums[:, 0, :, 0].swapaxes(0, 1), index)
+
+    def _facts(self) -> dict[str, object]:
+        facts = {"players": len(self.players), "horizon": self.horizon, "paths": self.paths}
+        for row in self.totals.itertuples():
+            facts[row.quantity] = f"{row.mean:,.1f} (90%: {row.low:,.1f} to {row.high:,.1f})"
+        return facts | ({"paths cut short": self.capped_paths} if self.capped_paths else {})
+
+    def __repr__(self) -> str:
+        return as_text("Forecast", self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html("Forecast", self._facts())
+
+
+def segment_codes(segments: Any, players: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+    """Each player's segment as a number, and the labels. Players left out form a NaN segment."""
+    if isinstance(segments, pd.DataFrame):
+        if not {"player", "segment"} <= set(segments):
+            raise InputError("A frame of segments needs the columns `player` and `segment`.")
+        segments = segments.set_index("player")["segment"]
+    elif isinstance(segments, pd.Series) and segments.index.equals(pd.RangeIndex(len(players))):
+        segments = segments.to_numpy()
+    if isinstance(segments, pd.Series | Mapping):
+        labels = pd.Series(segments).rename(index=str)
+        if labels.index.has_duplicates or not labels.index.isin(players.astype(str)).any():
+            raise InputError("Segments must name the forecast's players, each at most once.")
+        segments = labels.reindex(players.astype(str))
+    if np.ndim(segments) != 1 or len(segments) != len(players):
+        raise InputError(f"Give one segment for each of the {len(players):,} players.")
+    return pd.factorize(pd.Series(segments), sort=True, use_na_sentinel=False)
+
+
+def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    columns = zip(("mean", "low", "high"), tally.interval(draws), strict=True)
+    return pd.DataFrame({name: values.ravel() for name, values in columns}, index).reset_index()
+
+
+def _wide(names: list[str], draws: np.ndarray) -> dict[str, np.ndarray]:
+    """Columns x, x_low and x_high for each of `names`, which run along the first axis of `draws`."""
+    mean, low, high = tally.interval(draws)
+    parts = (("", mean), ("_low", low), ("_high", high))
+    return {name + end: values[i] for i, name in enumerate(names) for end, values in parts}
+
+
+def plan_of(
+    state: State, end: np.ndarray, paths: int, seed: int, shocks: np.ndarray, most: int
+) -> Plan:
+    """Futures of every player from the end of their observation."""
+    side = Side(state.memory, state.player, state.position, state.running)
+    keys = id_hashes(state.players)
+    return Plan([side], [state.calendar], state.until, end, keys, paths, seed, shocks, most)
+
+
+def checked_sizes(paths: int, seed: int, most: int) -> tuple[int, int, int]:
+    """Refuse bad settings before any work is done."""
+    most = min(check_count("max_activities", most), 10_000_000)
+    return check_count("paths", paths), check_count("seed", seed, least=0), most
+
+
+def plan_ahead(
+    fitted: Fitted, past: Log | State, horizon: Any, paths: int, seed: int, most: int
+) -> tuple[State, Plan]:
+    """The players' states at the end of `past`, and the plan of their next `horizon`."""
+    paths, seed, most = checked_sizes(paths, seed, most)
+    if not isinstance(past, State):
+        fitted.engine.scaler.check(past)
+    span = past.clock.span(horizon)
+    state = (
+        checked(fitted, past)
+        if isinstance(past, State)
+        else state_of(fitted, past, fitted.cast(past, np.inf))
+    )
+    return state, plan_of(state, state.until + span, paths, seed, fitted.shocks, most)
+
+
+def forecast(engine: Engine, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:
+    """Simulate `plan` and summarise it."""
+    names, players = tally.quantities(engine.schema), len(state.players)
+    edges = state.clock.day_edges(plan.origin.min(), plan.end.max())
+    population = tally.Population(engine.schema, plan, edges, np.zeros(players, int))
+    rollout, parts, counts = Rollout(engine, plan), [], []
+    widest = max(_COUNT_CELLS // players, 32)
+    with progress_bar(players, "Forecasting", progress) as bar:
+        for _, sums in tally.path_sums(rollout, population):
+            drawn = np.minimum(sums[0, 0], widest - 1).astype(np.int64)
+            parts.append({"p_return": (drawn > 0).mean(1), **_wide(names, sums[:, 0])})
+            width = drawn.max() + 2
+            cells = (drawn + width * np.arange(len(drawn))[:, None]).ravel()
+            shares = np.bincount(cells, minlength=width * len(drawn)) / plan.paths
+            counts.append(shares.reshape(-1, width)[:, :widest])
+            bar.update(len(drawn))
+    width = max(part.shape[1] for part in counts)
+    by_day = np.concatenate([population.active[:, 0], population.sums[:, 0, 0]])
+    return Forecast(
+        players=pd.DataFrame(
+            {"player": state.players} | {c: np.concatenate([p[c] for p in parts]) for c in parts[0]}
+        ),
+        totals=_summary(by_day[1:].sum(1), pd.Index(names, name="quantity")),
+        daily=pd.DataFrame(
+            {"day": state.clock.show(edges[:-1]), **_wide(["active_players", *names], by_day)}
+        ),
+        activity_counts=np.concatenate(devices.pad(counts, width)),
+        horizon=horizon,
+        paths=plan.paths,
+        simulated_events=rollout.events,
+        capped_paths=rollout.capped,
+        _engine=engine,
+        _plan=plan,
+    )

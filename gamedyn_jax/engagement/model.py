@@ -1,0 +1,254 @@
+"""The fitted engagement model that users hold."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax.core import storage
+from gamedyn_jax.core.display import as_html, as_text
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.engagement import effects, evaluation, inspection, scoring
+from gamedyn_jax.engagement import forecast as forecasting
+from gamedyn_jax.engagement import paths as simulated
+from gamedyn_jax.engagement import state as states
+from gamedyn_jax.engagement.constants import Constants
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.likelihood import Packed, Parameters
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.outside_events import Calendar
+from gamedyn_jax.engagement.quadrature import Integral, Rule
+from gamedyn_jax.engagement.rollout import MOST_ACTIVITIES
+from gamedyn_jax.engagement.spec import Spec
+from gamedyn_jax.engagement.state import State
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted point process. Make one with `fit` or `gamedyn_jax.load`."""
+
+    fitted: Fitted
+    constants: Constants
+    """The constant predictor that `evaluate` puts beside the model."""
+    history: pd.DataFrame
+    """epoch, events, seconds, cpu_seconds (all cumulative) and validation, by round of training."""
+
+    @property
+    def spec(self) -> Spec:
+        """The model's architecture."""
+        return self.fitted.engine.spec
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The network's weights and the training players' effects, for `log_likelihood`."""
+        engine = self.fitted.engine
+        by_name = dict(zip(engine.schema.behaviours, self.fitted.effects, strict=True))
+        return jax.device_put(Parameters(engine.weights, by_name))
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """The same model with other parameters, such as a draw from a posterior."""
+        return type(self)(self.fitted.with_parameters(parameters), self.constants, self.history)
+
+    def forecast(
+        self,
+        past: Log | State,
+        horizon: Any = "14D",
+        paths: int = 200,
+        seed: int = 0,
+        *,
+        max_activities: int = MOST_ACTIVITIES,
+        progress: bool = True,
+    ) -> forecasting.Forecast:
+        """What each player will do over `horizon`, from the end of their observation."""
+        state, plan = forecasting.plan_ahead(
+            self.fitted, past, horizon, paths, seed, max_activities
+        )
+        return forecasting.forecast(self.fitted.engine, state, plan, horizon, progress)
+
+    def simulate(
+        self,
+        past: Log | State,
+        horizon: Any = None,
+        paths: int = 1,
+        seed: int = 0,
+        *,
+        start: Literal["end", "first_activity"] = "end",
+        max_activities: int = MOST_ACTIVITIES,
+    ) -> pd.DataFrame:
+        """A row per simulated activity: player, path, time, end, hours and each mark.
+
+        From the "end" of the log, these are the paths that `forecast` summarises (default horizon:
+        14 days). From each player's "first_activity", which is kept, the log is simulated again, to
+        its own end unless a `horizon` is given.
+        """
+        if start == "end":
+            horizon = "14D" if horizon is None else horizon
+            state, plan = forecasting.plan_ahead(
+                self.fitted, past, horizon, paths, seed, max_activities
+            )
+            return simulated.activities(self.fitted.engine, state, plan)
+        if start != "first_activity" or not isinstance(past, Log):
+            raise InputError("Give start='end', or start='first_activity' with a log.")
+        return simulated.again(self.fitted, past, horizon, paths, seed, max_activities)
+
+    def simulation_check(self, log: Log, paths: int = 1, seed: int = 0) -> pd.DataFrame:
+        """Table EC.2: the statistics of `log` beside those of the log simulated again."""
+        return simulated.comparison(
+            log, self.simulate(log, None, paths, seed, start="first_activity")
+        )
+
+    def log_likelihood(
+        self,
+        log: Log,
+        since: Any = None,
+        *,
+        integral: Integral = "panels",
+        draws: int = 100,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """player, events, time, marks, total: the log-likelihood of everything from `since` on.
+
+        `integral="monte-carlo"` uses the paper's estimator with `draws` times per player.
+        """
+        rule, begin = Rule(integral, draws, seed), self._time(log, since)
+        blocks = scoring.assessed(self.fitted, log, begin, begin)
+        return pd.concat(
+            [scoring.block_frame(self.fitted, b, rule) for b in blocks], ignore_index=True
+        )
+
+    def evaluate(self, log: Log, since: Any = None) -> pd.DataFrame:
+        """target, metric, model, constant: one-step errors on activities not seen in training."""
+        return evaluation.evaluate(self.fitted, self.constants, log, self._time(log, since))
+
+    def event_effects(
+        self,
+        log: Log,
+        horizon: Any = "7D",
+        paths: int = 32,
+        seed: int = 0,
+        *,
+        kind: Literal["activity", "outside"] | None = None,
+        players: Sequence[Any] | None = None,
+        share: float = 1.0,
+        shared_numbers: bool = True,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """What each event adds to its player's activities, hours and marks over `horizon`.
+
+        Columns: player, time, kind, then x and its Monte Carlo error x_error. Choose events by
+        `kind`, by `players`, or as a random `share`.
+        """
+        self.fitted.engine.scaler.check(log)
+        selection = effects.Selection(kind, players, share)
+        span = log.clock.span(horizon)
+        return effects.event_effects(
+            self.fitted, log, span, selection, paths, seed, shared_numbers, progress
+        )
+
+    def what_if(
+        self,
+        past: Log | State,
+        calendar: Calendar | None,
+        horizon: Any = "14D",
+        paths: int = 200,
+        seed: int = 0,
+        *,
+        segments: Any = None,
+    ) -> effects.WhatIf:
+        """The change if the future events were those of `calendar`, or with None, if there were none.
+
+        `segments` is as in `Forecast.by`; by default they are the model's own.
+        """
+        state, plan = forecasting.plan_ahead(
+            self.fitted, past, horizon, paths, seed, MOST_ACTIVITIES
+        )
+        if segments is None:
+            segments = (
+                self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
+            )
+        codes, labels = forecasting.segment_codes(segments, state.players)
+        return effects.what_if(self.fitted.engine, state, plan, calendar, codes, labels)
+
+    def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
+        """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""
+        return inspection.residuals(self.fitted, log, self._time(log, since))
+
+    def segments(self, log: Log, purchase: str | None = None) -> pd.DataFrame:
+        """Each player as casual, gamer, buyer or hardcore. `purchase` defaults to the first mark."""
+        return inspection.segments(self.fitted, log, purchase)
+
+    def attention(self, log: Log, player: Any) -> inspection.Attention:
+        """One player's intensity over time, and each behaviour's weights on their past events."""
+        return inspection.attention(self.fitted, log, player)
+
+    def state(self, log: Log) -> State:
+        """Every player's state at the end of `log`, for `update` and `forecast`."""
+        return states.state_of(self.fitted, log, self.fitted.cast(log, np.inf))
+
+    def update(self, state: State, log: Log) -> State:
+        """`state` after the events of `log` that it has not seen. Its players keep their effects."""
+        return states.updated(self.fitted, states.checked(self.fitted, state), log)
+
+    def pack(
+        self,
+        log: Log,
+        since: Any = None,
+        *,
+        integral: Integral = "panels",
+        draws: int = 100,
+        seed: int = 0,
+    ) -> Packed:
+        """`log` as the data of the pure `engagement.log_likelihood`."""
+        return scoring.pack(self.fitted, log, self._time(log, since), Rule(integral, draws, seed))
+
+    def player_likelihood(self, log: Log) -> scoring.PlayerLikelihood:
+        """A cheap, differentiable function from player effects to (players,) log-likelihoods."""
+        return scoring.PlayerLikelihood(self.fitted, log)
+
+    def player_effects(self, log: Log) -> dict[str, np.ndarray]:
+        """Each behaviour's (players,) effects: as fitted, or inferred for new players."""
+        found = self.fitted.cast(log, np.inf).effects
+        return dict(zip(self.fitted.engine.schema.behaviours, found, strict=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which holds player ids but no events."""
+        settings, arrays = self.fitted.stored()
+        settings |= {"constants": asdict(self.constants), "history": self.history.to_dict("list")}
+        storage.write_model(path, "engagement", settings, arrays)
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """The model that `save` wrote."""
+        history = pd.DataFrame(settings["history"], dtype=float)
+        return cls(Fitted.restore(settings, arrays), Constants(**settings["constants"]), history)
+
+    def _time(self, log: Log, value: Any) -> float | None:
+        self.fitted.engine.scaler.check(log)
+        return (
+            None if value is None else log.clock.floor(log.clock.time(value), float(log.start[0]))
+        )
+
+    def _facts(self) -> dict[str, object]:
+        engine, changed = self.fitted.engine, asdict(self.spec).items() - asdict(Spec()).items()
+        marks = [mark.name for mark in engine.schema.marks] + [engine.schema.category]
+        return {
+            "spec": ", ".join(f"{name}={value!r}" for name, value in sorted(changed)) or "default",
+            "players": len(self.fitted.players),
+            "trained until": engine.scaler.clock.show(
+                np.nextafter(self.fitted.trained_until.max(), -np.inf)
+            ),
+            "marks": ", ".join(filter(None, marks)) or "none",
+            "calendar": "no" if engine.schema.outside is None else "yes",
+            "weights": sum(leaf.size for leaf in jax.tree.leaves(engine.weights)),
+        }
+
+    def __repr__(self) -> str:
+        return as_text("Engagement model", self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html("Engagement model", self._facts())

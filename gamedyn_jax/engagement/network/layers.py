@@ -1,0 +1,17 @@
+"""A dense layer for arrays whose lanes are on the last axis."""
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+
+class Dense(nnx.Module):
+    """`kernel @ x + bias`. With lanes last, every element-wise step after it vectorises."""
+
+    def __init__(self, inputs: int, outputs: int, *, use_bias: bool = True) -> None:
+        self.kernel = nnx.Param(jnp.zeros((outputs, inputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else nnx.data(None)
+
+    def __call__(self, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
+        y = self.kernel[...] @ x
+        return y if self.bias is None else y + self.bias[...][:, None]

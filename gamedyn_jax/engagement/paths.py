@@ -1,0 +1,99 @@
+"""Simulated futures as a row per activity, and how a simulated log compares with the original."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.limits import check_limit
+from gamedyn_jax.engagement import forecast, outcomes, packing
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.rollout import Plan, Rollout
+from gamedyn_jax.engagement.state import State, state_of
+
+
+def _first_activities(log: Log) -> Log:
+    """Each player's first activity, observed until it starts or for as long as it is open."""
+    first = packing.with_activities(log, log.offsets[:-1], np.arange(len(log.offsets)))
+    return replace(first, until=np.where(first.open, log.until, first.start), outcomes=None)
+
+
+def activities(engine: Engine, state: State, plan: Plan) -> pd.DataFrame:
+    """player, path, time, then end and hours for sessions, each mark, and the category."""
+    check_limit("simulated rows", len(plan.origin) * plan.paths, "Ask for fewer paths or players.")
+    rollout, parts = Rollout(engine, plan), []
+    for block, batches in rollout:
+        for batch in batches:
+            parts.append(batch._replace(start=batch.start + block.start))
+            check_limit("simulated rows", rollout.events, "Ask for fewer paths, or use `forecast`.")
+    drawn = devices.join(parts)
+    job = drawn.start * plan.paths + drawn.path
+    drawn, job = devices.take((drawn, job), np.argsort(job, kind="stable"))
+    # Adding up the gaps in float64 keeps short ones exact, however long the horizon.
+    steps = np.where(np.isnan(drawn.previous), drawn.time, drawn.gap + np.roll(drawn.busy, 1))
+    time = pd.Series(steps).groupby(job).cumsum().to_numpy()
+    if grid := engine.scaler.grid:
+        anchor = state.position.quiet[drawn.start]
+        time = anchor + grid * np.round((time - drawn.gap % grid - anchor) / grid)
+    schema = engine.schema
+    columns = {
+        "player": state.players[drawn.start],
+        "path": drawn.path,
+        "time": state.clock.show(time),
+    }
+    if schema.timed:
+        columns["end"] = state.clock.show(time + drawn.values[0])
+    columns |= {mark.name: drawn.values[i] for i, mark in enumerate(schema.marks)}
+    if schema.labels:
+        columns[str(schema.category)] = np.array(schema.labels)[drawn.values[-1].astype(int)]
+    return pd.DataFrame(columns)
+
+
+def _with_first(first: Log, later: pd.DataFrame, paths: int) -> pd.DataFrame:
+    """Simulated activities with each player's real first one put before each path."""
+    given = first.to_frame()
+    if first.duration is not None:
+        given["end"] = first.clock.show(first.start + first.duration)
+    given = given.merge(pd.DataFrame({"path": np.arange(paths)}), how="cross")
+    both = pd.concat([given[later.columns], later], ignore_index=True)
+    order = np.lexsort([both["path"], pd.Index(first.players).get_indexer(both["player"])])
+    return both.iloc[order].reset_index(drop=True)
+
+
+def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: int) -> pd.DataFrame:
+    """The log simulated anew from each player's first activity, as in Appendix E."""
+    paths, seed, most = forecast.checked_sizes(paths, seed, most)
+    cast, first = fitted.cast(log, None), _first_activities(log)
+    end = log.until if horizon is None else first.start + log.clock.span(horizon)
+    state = state_of(fitted, first, cast)
+    plan = forecast.plan_of(state, end, paths, seed, 0 * fitted.shocks, most)
+    return _with_first(first, activities(fitted.engine, state, plan), paths)
+
+
+def comparison(log: Log, simulated: pd.DataFrame) -> pd.DataFrame:
+    """Table EC.2: means and standard deviations per activity and per player, side by side."""
+    original = pd.DataFrame(outcomes.quantities(log), index=range(len(log)))
+    names = [name for name in original if name in simulated]
+    columns = {}
+    for source, table, keys in (
+        ("simulated", simulated[names], [simulated["player"], simulated["path"]]),
+        ("original", original[names], [log.owner]),
+    ):
+        totals = (
+            table.fillna(table.mean())
+            .assign(activities=1)[["activities", *names]]
+            .groupby(keys)
+            .sum()
+        )
+        for statistic, name in (("mean", "mean"), ("std", "sd")):
+            parts = {
+                "activity": getattr(table, statistic)(),
+                "player": getattr(totals, statistic)(),
+            }
+            columns[f"{source}_{name}"] = pd.concat(parts, names=["level", "quantity"])
+    frame = pd.DataFrame(columns).reset_index()
+    return frame.assign(difference=frame["simulated_mean"] / frame["original_mean"] - 1)

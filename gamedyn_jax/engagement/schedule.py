@@ -1,0 +1,209 @@
+"""How long to train and at what rate: a search stopped by validation, then a finish on everyone."""
+
+import os
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from gamedyn_jax.core import storage
+from gamedyn_jax.core.errors import FitError, InputError
+from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.engagement import packing, replay, training
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.replay import Engine, Seen
+from gamedyn_jax.engagement.scaling import real
+from gamedyn_jax.engagement.schema import Player
+from gamedyn_jax.engagement.training import Ring, X
+
+_RATE = X("LR", 0.01)
+_ROUND = (30, 300)
+"""Validation comes after every pass, but after no fewer and no more updates than these."""
+_PATIENCE = X("PAT", 4)
+_TOLERANCE = X("TOL", 0.001)
+"""A smaller gain in log-likelihood per activity does not count as progress."""
+_MOST_ROUNDS = 200
+_HELD_OUT = 0.15
+_MOST_HELD_OUT = 40_000
+_FEWEST_PLAYERS = 20
+"""With fewer, the end of the log is held out in place of some players."""
+_CHECKPOINT_SECONDS = 10.0
+_KIND = "engagement-checkpoint"
+
+
+@dataclass
+class Progress:
+    """Where a fit has got to. With the learner and the best weights, it is a checkpoint."""
+
+    searching: bool
+    batches: int = 0
+    """Batches taken from the present ring."""
+    finish: int = 0
+    """How many batches the finish takes."""
+    best: float = -1e30
+    best_batches: int = 0
+    stale: int = 0
+    history: list[dict[str, float | None]] = field(default_factory=list)
+
+
+class Validation:
+    """Held-out activities, and the rest of the log to train on."""
+
+    def __init__(self, engine: Engine, log: Log, held_out: Log | None, seed: int) -> None:
+        since = -np.inf
+        if held_out is not None:
+            self.rest = log
+        elif len(log.players) >= _FEWEST_PLAYERS:
+            share = min(_HELD_OUT, _MOST_HELD_OUT / len(log))
+            # Every k-th player in order of activity, so that both parts have heavy players.
+            generator = np.random.default_rng(seed)
+            order = np.lexsort([generator.random(len(log.players)), -np.diff(log.offsets)])
+            every = min(round(1 / share), len(order) // 3)
+            chosen = np.zeros(len(order), bool)
+            chosen[order[1 + generator.integers(every - 1) :: every]] = True
+            self.rest, held_out = log.select(~chosen), log.select(chosen)
+        else:
+            since = float(np.quantile(log.start, 1 - _HELD_OUT))
+            self.rest, held_out = log.cut(since), log
+            self.rest = self.rest if len(self.rest) else log
+        engine.scaler.check(held_out)
+        self.stream = packing.stream(held_out, engine.scaler, engine.spec, since)
+        self.traits = engine.scaler.traits(held_out)
+
+    def score(self, engine: Engine, typical: np.ndarray) -> float:
+        """Log-likelihood per held-out activity, for players with `typical` effects."""
+
+        def terms(seen: Seen) -> tuple[Any, ...]:
+            own = seen.assessment
+            return own.log_rate, own.behaviour, own.size, seen.integral
+
+        players = Player(self.traits, np.repeat(typical[:, None], self.traits.shape[1], axis=1))
+        *gains, integral = replay.replay(engine, self.stream, players, terms)
+        return float(
+            (sum(gains) - integral).sum(dtype=float) / max(self.stream.rows.scored.sum(), 1)
+        )
+
+
+class Run:
+    """One fit, from initial weights to final ones."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        log: Log,
+        seed: int,
+        epochs: int | None,
+        validation: Log | None,
+        checkpoint: str | os.PathLike[str] | None,
+    ) -> None:
+        self.engine, self.log, self.seed, self.epochs = engine, log, seed, epochs
+        self.held_out, self.checkpoint = validation, checkpoint
+        self.learner = training.begin(engine, len(log.players))
+        self.best = self.learner.flat
+        self.progress = Progress(searching=epochs is None)
+        self.identity = repr((engine.spec, engine.scaler, len(log), log.start.sum(), seed, epochs))
+        if checkpoint is not None and os.path.exists(os.path.expanduser(checkpoint)):  # noqa: PTH110, PTH111
+            self._resume(checkpoint)
+        self._clocks = time.perf_counter(), time.process_time()
+        self._saved = -np.inf
+
+    def unpack(self, flat: Any) -> tuple[Engine, np.ndarray]:
+        """The engine and the (behaviours, players) free effects in a flat vector."""
+        weights, table = training.unflatten(np.asarray(flat), self.engine.spec, self.engine.schema)
+        effects = np.zeros((len(table), len(self.log.players)), real())
+        return self.engine._replace(weights=weights), table[
+            :, : effects.shape[1]
+        ] if table.size else effects
+
+    def train(self, show: bool) -> tuple[Engine, np.ndarray]:
+        """Train to the end, and return what `unpack` does."""
+        with progress_bar(self.epochs, "Fitting", show) as self._bar:
+            self._bar.update(len(self.progress.history))
+            if self.progress.searching:
+                self._search()
+            self._finish()
+        return self.unpack(self.learner.flat)
+
+    def _search(self) -> None:
+        progress = self.progress
+        validation = Validation(self.engine, self.log, self.held_out, self.seed)
+        ring = Ring(self.engine, validation.rest, self.log)
+        updates = int(np.clip(ring.updates_per_pass, *_ROUND))
+        while progress.stale < _PATIENCE and len(progress.history) < _MOST_ROUNDS:
+            self._steps(ring, np.full(updates, _RATE))
+            engine, effects = self.unpack(self.learner.average)
+            score = validation.score(engine, np.median(effects, axis=1))
+            progress.stale = 0 if score > progress.best + _TOLERANCE else progress.stale + 1
+            if score > progress.best:
+                progress.best, progress.best_batches = score, progress.batches
+                self.best = self.learner.average
+            self._record(ring, updates, score)
+        self.learner = self.learner._replace(flat=self.best)
+        progress.finish = max(int(progress.best_batches * X("FIN", 0.3)), updates)
+        progress.searching, progress.batches = False, 0
+
+    def _finish(self) -> None:
+        progress, ring = self.progress, Ring(self.engine, self.log, self.log)
+        if self.epochs is None:
+            rates = np.linspace(_RATE / 2, 0, progress.finish, endpoint=False)
+            ends = np.append(
+                np.arange(0, len(rates), np.clip(ring.updates_per_pass, *_ROUND))[1:], len(rates)
+            )
+        else:
+            ends = np.arange(1, self.epochs + 1) * max(ring.updates_per_pass, 1)
+            rates = np.minimum(np.linspace(2, 0, int(np.ceil(ends[-1])), endpoint=False), 1) * _RATE
+        for end in np.ceil(ends).astype(int):
+            if (updates := end - progress.batches) > 0:
+                self._steps(ring, rates[progress.batches : end])
+                self._record(ring, updates, None)
+
+    def _steps(self, ring: Ring, rates: np.ndarray) -> None:
+        sums = []
+        for rate in rates.astype(real()):
+            batch = ring.batch(self.progress.batches, self.seed)
+            self.learner, terms = training.update(self.learner, batch, rate, *self.engine.statics)
+            self.progress.batches += 1
+            sums.append(terms)
+        broken = np.argwhere(~np.isfinite(jax.device_get(sums)))
+        if len(broken) or not np.isfinite(np.asarray(self.learner.flat)).all():
+            where = training.TERMS[broken[0, 1]] if len(broken) else "the gradient"
+            raise FitError(
+                f"The fit went non-finite in {where}, in round {len(self.progress.history) + 1}. "
+                "Look for extreme values in the log, or try another seed."
+            )
+
+    def _record(self, ring: Ring, updates: int, score: float | None) -> None:
+        now = time.perf_counter(), time.process_time()
+        passes = updates / ring.updates_per_pass
+        steps = [passes, passes * ring.activities, *np.subtract(now, self._clocks)]
+        history, self._clocks = self.progress.history, now
+        names = ("epoch", "events", "seconds", "cpu_seconds")
+        last = history[-1] if history else {}
+        totals = {
+            name: float((last.get(name) or 0) + step)
+            for name, step in zip(names, steps, strict=True)
+        }
+        history.append(totals | {"validation": score})
+        self._bar.update()
+        if score is not None:
+            self._bar.set_postfix(validation=f"{score:.4f}")
+        if self.checkpoint is not None and now[0] - self._saved >= _CHECKPOINT_SECONDS:
+            leaves = jax.tree.leaves(jax.device_get((self.learner, self.best)))
+            settings = {"identity": self.identity, "progress": asdict(self.progress)}
+            storage.write_model(
+                self.checkpoint, _KIND, settings, {str(i): x for i, x in enumerate(leaves)}
+            )
+            self._saved = now[0]
+
+    def _resume(self, path: str | os.PathLike[str]) -> None:
+        kind, settings, arrays = storage.read_model(path)
+        if kind != _KIND or settings["identity"] != self.identity:
+            raise InputError(
+                f"{path} is not a checkpoint of this fit: its log, spec, seed or epochs differ. "
+                "Give another path, or delete the file to start again."
+            )
+        structure = jax.tree.structure((self.learner, self.best))
+        self.learner, self.best = structure.unflatten([arrays[str(i)] for i in range(len(arrays))])
+        self.progress = Progress(**settings["progress"])

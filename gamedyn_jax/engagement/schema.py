@@ -1,0 +1,115 @@
+"""What the network is told about a log: its structure, its scales and its rows.
+
+Times here are in the model's own unit, the training log's median gap. Marks are counted in their
+recording ticks. Arrays that belong to lanes have the lane axis last.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+from jaxtyping import Array, Bool, Float, Int
+
+NOTHING, ACTIVITY, OUTSIDE = 0, 1, 2
+"""What a row adds to the player's history."""
+
+
+class Mark(NamedTuple):
+    """A quantity recorded with each activity: zero, or a positive size."""
+
+    name: str
+    law: Literal["log-normal", "negative-binomial"]
+    needs: int
+    """The index of an earlier mark without which this one is zero, or -1."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Schema:
+    """The part of a log's description that fixes array shapes."""
+
+    marks: tuple[Mark, ...]
+    timed: bool
+    """Whether the first mark is the activity's duration."""
+    category: str | None
+    labels: tuple[str, ...]
+    outside: tuple[str, ...] | None
+    """The calendar's marks, or None without a calendar."""
+    traits: int
+    harmonics: tuple[int, ...]
+    """The rhythm's frequencies, in cycles per week."""
+
+    @property
+    def behaviours(self) -> tuple[str, ...]:
+        """The name of every logit, each of which has its own attention and player effect."""
+        marks = [name for mark in self.marks for name in (f"{mark.name}_hurdle", mark.name)]
+        return ("time", *marks, *(f"{self.category}={label}" for label in self.labels))
+
+    @property
+    def columns(self) -> int:
+        """How many values an activity has: its marks, then its category."""
+        return len(self.marks) + bool(self.labels)
+
+
+class Scales(NamedTuple):
+    """The part of a log's description that is numbers, from the training window alone."""
+
+    log_unit: Float[Array, ""]
+    """Log of the model's time unit, in hours for a dated log and else in the log's own unit."""
+    shortest: Float[Array, ""]
+    """The shortest usual gap."""
+    window: Float[Array, ""]
+    week: Float[Array, ""]
+    grid: Float[Array, ""]
+    """The tick of a coarse clock, or zero."""
+    duration_tick: Float[Array, ""]
+    center: Float[Array, " marks"]
+    spread: Float[Array, " marks"]
+    """Mean and standard deviation of each mark's log size."""
+    largest: Float[Array, " marks"]
+
+
+class Event(NamedTuple):
+    """An activity or an outside event, as it enters a player's history."""
+
+    kind: Int[Array, " lanes"]
+    step: Float[Array, " lanes"]
+    """Time since the previous entry."""
+    gap: Float[Array, " lanes"]
+    """The silence before the activity."""
+    busy: Float[Array, " lanes"]
+    """The dead time from the activity's start to its entry."""
+    phase: Float[Array, " lanes"]
+    """The activity's start, in weeks."""
+    values: Float[Array, "columns lanes"]
+    """The activity's marks and category; NaN where missing."""
+    outside: Float[Array, "outside lanes"]
+    """The outside event's standardised marks."""
+
+
+class Row(NamedTuple):
+    """A stretch of time at risk, perhaps an activity that ends it, then perhaps an entry."""
+
+    player: Int[Array, " lanes"]
+    reset: Bool[Array, " lanes"]
+    """Whether this is the player's first row."""
+    age: Float[Array, " lanes"]
+    silence: Float[Array, " lanes"]
+    """Time since the last entry and since the last activity, where the stretch begins."""
+    phase: Float[Array, " lanes"]
+    length: Float[Array, " lanes"]
+    scored: Bool[Array, " lanes"]
+    censored: Bool[Array, " lanes"]
+    """Whether the activity is still running, so that its duration is a lower bound."""
+    kind: Int[Array, " lanes"]
+    step: Float[Array, " lanes"]
+    busy: Float[Array, " lanes"]
+    values: Float[Array, "columns lanes"]
+    outside: Float[Array, "outside lanes"]
+
+
+class Player(NamedTuple):
+    """What stays the same throughout a player's history."""
+
+    traits: Float[Array, "traits lanes"]
+    effects: Float[Array, "behaviours lanes"]

@@ -1,0 +1,136 @@
+"""A fitted model's likelihood of a log: as a frame, as packed data, and as a function of effects."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Float
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.engagement import packing, player_effects, replay
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.likelihood import Packed
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.network.marks import split_logits
+from gamedyn_jax.engagement.quadrature import Rule
+from gamedyn_jax.engagement.replay import Seen
+from gamedyn_jax.engagement.schema import Player
+
+_NODE_BLOCK = 1 << 14
+
+
+class Block(NamedTuple):
+    """Some consecutive players of a log, with what the network saw at each of their rows."""
+
+    players: slice
+    log: Log
+    cast: Player
+    stream: packing.Stream
+    seen: Seen
+
+
+def assessed(
+    fitted: Fitted, log: Log, since: float | None, known_until: float | None, memories: bool = False
+) -> Iterator[Block]:
+    """Replay `log` block by block, scoring from `since`. Memories are kept only if asked for."""
+    engine, cast = fitted.engine, fitted.cast(log, known_until)
+    for players, block in packing.blocks(log):
+        stream = packing.stream(
+            block, engine.scaler, engine.spec, -np.inf if since is None else since
+        )
+        own = devices.take(cast, players)
+        seen = replay.replay(
+            engine, stream, own, lambda s: s if memories else s._replace(memory=None)
+        )
+        yield Block(players, block, own, stream, seen)
+
+
+def integrals(fitted: Fitted, block: Block, rule: Rule) -> np.ndarray:
+    """The integral of the intensity over each of the block's rows."""
+    rows, engine = block.stream.rows, fitted.engine
+    nodes = rule._replace(seed=rule.seed + int(block.players.start)).nodes(rows, *engine.statics)
+    rates = replay.at_nodes(engine, block.seen.assessment.hazard, rows, nodes)[1]
+    return np.bincount(nodes.row, (nodes.weight * rates).sum(0), len(rows.length))
+
+
+def block_frame(fitted: Fitted, block: Block, rule: Rule) -> pd.DataFrame:
+    """player, events, time, marks, total."""
+    rows, seen = block.stream.rows, block.seen.assessment
+    terms = (
+        rows.scored,
+        seen.log_rate - integrals(fitted, block, rule),
+        seen.behaviour + seen.size,
+    )
+    events, time, marks = (np.bincount(rows.player, term) for term in terms)
+    columns = {"events": events.astype(int), "time": time, "marks": marks, "total": time + marks}
+    return pd.DataFrame({"player": block.log.players, **columns})
+
+
+def pack(fitted: Fitted, log: Log, since: float | None, rule: Rule) -> Packed:
+    """`log` as arrays on the device, for the pure `log_likelihood`."""
+    engine, cast = fitted.engine, fitted.cast(log, since)
+    stream = packing.stream(log, engine.scaler, engine.spec, -np.inf if since is None else since)
+    layout = packing.lay_out(stream.offsets)
+    steps = devices.bucket(len(layout), 8)
+    layout = np.pad(layout, ((0, steps - len(layout)), (0, 0)), constant_values=-1)
+    place = np.argsort(layout.ravel())[(layout < 0).sum() :].astype(np.int32)
+    nodes = rule.nodes(stream.rows, *engine.statics)
+    size = min(devices.bucket(len(nodes.row)), _NODE_BLOCK)
+    blocks = devices.bucket(-(-len(nodes.row) // size), 1)
+    nodes = devices.pad(nodes._replace(row=place[nodes.row]), blocks * size)
+    nodes = jax.tree.map(
+        lambda x: np.moveaxis(x.reshape(*x.shape[:-1], blocks, size), -2, 0), nodes
+    )
+    trained = fitted.places(log).astype(np.int32)
+    if since is not None:
+        trained[fitted.saw_beyond(trained, np.minimum(since, log.until))] = -1
+    rows = devices.take(stream.rows, layout)
+    return jax.device_put(
+        Packed(rows, nodes, cast.traits, trained, cast.effects, engine.schema, engine.scaler.scales)
+    )
+
+
+class PlayerLikelihood:
+    """Each player's log-likelihood as a function of player effects, with the network fixed.
+
+    Call it with a dictionary of (players,) arrays or scalars, by behaviour. Behaviours that are left
+    out keep their fitted effects, and their terms are constants that cost nothing.
+    """
+
+    def __init__(self, fitted: Fitted, log: Log) -> None:
+        self._engine = engine = fitted.engine
+        self.players = log.players
+        self.effects = dict(
+            zip(engine.schema.behaviours, fitted.cast(log, np.inf).effects, strict=True)
+        )
+        """The fitted effects."""
+        parts = []
+        for players, block in packing.blocks(log):
+            part, first = player_effects.freeze(engine, block, exact=True), np.int32(players.start)
+            parts.append(
+                part._replace(owner=part.owner + first, node_owner=part.node_owner + first)
+            )
+        self._frozen = jax.device_put(devices.join(parts))
+        self._constants = jax.jit(self._terms)(np.stack(list(self.effects.values())), self._frozen)
+
+    def _terms(self, effects: Array, frozen: player_effects.Frozen) -> list[Array]:
+        return player_effects.terms(effects, frozen, *self._engine.statics)
+
+    def __call__(self, effects: Mapping[str, ArrayLike]) -> Float[Array, " players"]:
+        for name, values in effects.items():
+            if name not in self.effects or jnp.shape(values) not in ((), self.players.shape):
+                raise InputError(
+                    f"Effects are arrays of shape {self.players.shape}, named {list(self.effects)}; "
+                    f"{name!r} of shape {jnp.shape(values)} is not one."
+                )
+        rows = [jnp.broadcast_to(x, self.players.shape) for x in (self.effects | effects).values()]
+        given = np.isin(list(self.effects), list(effects))
+        changed = [given[0], *(own.any() for own in split_logits(given[1:], self._engine.schema))]
+        terms = zip(
+            changed, self._terms(jnp.stack(rows), self._frozen), self._constants, strict=True
+        )
+        return jnp.stack([new if differs else constant for differs, new, constant in terms]).sum(0)

@@ -1,0 +1,345 @@
+"""Exact simulation by thinning (Appendix E), in lanes that refill from a queue of paths.
+
+A path has one arm, or two that are compared. Arms are thinned from the same candidate points,
+under the larger of their bounds, and draw marks from the same uniforms. Each arm on its own is an
+exact simulation, and two arms differ only as much as their intensities do. Arrays that belong to
+arms hold all of the first arm's lanes, then all of the second's.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.engagement.likelihood import log_nodes, node_logits
+from gamedyn_jax.engagement.network import intensity
+from gamedyn_jax.engagement.network.intensity import Hazard, Moment
+from gamedyn_jax.engagement.network.laws import running_sum
+from gamedyn_jax.engagement.network.process import Memory, Network, Weights, build, select
+from gamedyn_jax.engagement.schema import ACTIVITY, NOTHING, OUTSIDE, Event, Player, Scales, Schema
+from gamedyn_jax.engagement.spec import Spec
+
+_WINDOWS = 12
+_CANDIDATES = 6
+_ROUNDS = 64
+_PATIENCE = 200
+"""A path is also cut short after this many rounds for each activity that it may have."""
+
+
+class Arm(NamedTuple):
+    """One arm's state at the path's present time."""
+
+    memory: Memory
+    player: Player
+    age: Float[Array, " arms"]
+    silence: Float[Array, " arms"]
+    """Both are negative while the last activity is still running."""
+    elapsed: Float[Array, " arms"]
+    """For how long a session of unknown length has been running, or -1 if there is none."""
+    upcoming: Int[Array, " arms"]
+    omitted: Int[Array, " arms"]
+    """The places in `World.times` of the next outside event, and of one that never happens or -1."""
+
+
+class Span(NamedTuple):
+    """The time that a path covers."""
+
+    origin: Float[Array, " paths"]
+    """On the clock of `World.times`."""
+    phase: Float[Array, " paths"]
+    horizon: Float[Array, " paths"]
+    key: UInt32[Array, " paths"]
+
+
+class World(NamedTuple):
+    """What all players share. Path `p` of every player lives in scenario `p % scenarios`."""
+
+    times: Float[Array, " events"]
+    """Sorted calendars end to end, each closed by an infinite time."""
+    outside: Float[Array, "outside scenarios events"]
+    shocks: Float[Array, "behaviours scenarios"]
+
+
+class Queue(NamedTuple):
+    """`count` starts, padded, each to be run `paths` times."""
+
+    arms: Arm
+    spans: Span
+    count: Int[Array, ""]
+    paths: Int[Array, ""]
+    most: Int[Array, ""]
+    """The cap on a path's activities."""
+
+
+class Lanes(NamedTuple):
+    """The paths in progress."""
+
+    arm: Arm
+    span: Span
+    job: Int[Array, " paths"]
+    """`start * paths + path`."""
+    finished: Bool[Array, " paths"]
+    time: Float[Array, " paths"]
+    rounds: Int[Array, " paths"]
+    activities: Int[Array, " paths"]
+    previous: Float[Array, " arms"]
+    pending: Event
+    """An activity that has started and waits for outside events within it to enter first."""
+    remaining: Float[Array, " arms"]
+    """The time until the pending activity enters."""
+    next_job: Int[Array, ""]
+
+
+class Drawn(NamedTuple):
+    """What a round produced. The fields after `started` describe the activity that started."""
+
+    job: Int[Array, " arms"]
+    capped: Bool[Array, " arms"]
+    excess: Float[Array, " arms"]
+    """The largest ratio of intensity to bound among the candidates; never above one."""
+    started: Bool[Array, " arms"]
+    time: Float[Array, " arms"]
+    previous: Float[Array, " arms"]
+    """When the path's previous activity started, or -1."""
+    gap: Float[Array, " arms"]
+    busy: Float[Array, " arms"]
+    values: Float[Array, "columns arms"]
+
+
+def _to_arms(x: Array, arms: int) -> Array:
+    return jnp.concatenate([x] * arms, axis=-1)
+
+
+def _by_arm(x: Array, arms: int) -> Array:
+    return jnp.stack(jnp.split(x, arms, axis=-1))
+
+
+def _now(lanes: Lanes, arms: int, scales: Scales) -> Moment:
+    phase = _to_arms(lanes.span.phase + lanes.time / scales.week, arms)
+    return Moment(lanes.arm.age, lanes.arm.silence, phase)
+
+
+def _thin(
+    hazard: Hazard, now: Moment, room: Array, uniforms: Array, network: Network, scales: Scales
+) -> tuple[Array, Array, Array, Array]:
+    """Try some candidates within `room`, which all arms that are free now stay free for.
+
+    Returns how far the path advances, whether that is all of `room`, which arms start an activity
+    there, and the largest ratio of intensity to bound.
+    """
+    spec, schema, arms = network.spec, network.schema, len(now.age) // len(room)
+    free = now.silence >= 0
+    quiet = _by_arm(jnp.where(free, now.silence, scales.window), arms).min(0)
+    now = Moment(jnp.maximum(now.age, 0), jnp.maximum(now.silence, 0), now.phase)
+    fractions = jnp.linspace(0, 1, _WINDOWS + 1)[:, None]
+    edges = log_nodes(quiet, room, fractions, scales.shortest)[0]
+    top = intensity.logit_bound(
+        hazard, now.later(_to_arms(edges, arms), scales), spec, schema, scales
+    )
+    bound = (
+        _by_arm(jnp.where(free[None], intensity.rate(top, spec), 0), arms).max(0) * 1.001 + 1e-30
+    )
+    mass = bound * (edges[1:] - edges[:-1])
+    before = running_sum(jnp.concatenate([jnp.zeros_like(mass[:1]), mass]))
+
+    arrivals = running_sum(-jnp.log(uniforms[:_CANDIDATES]))
+    into = arrivals[None] - before[:-1, None]
+    inside = (into >= 0) & (arrivals[None] < before[1:, None])
+    offset = jnp.where(inside, edges[:-1, None] + into / bound[:, None], 0).sum(0)
+    ceiling = jnp.where(inside, bound[:, None], 0).sum(0)
+    valid = ceiling > 0
+    rates = intensity.rate(
+        node_logits(hazard, now, _to_arms(offset, arms), spec, schema, scales), spec
+    )
+    ratio = jnp.where(free[None] & _to_arms(valid, arms), rates / _to_arms(ceiling, arms), 0)
+    accepted = ratio > _to_arms(uniforms[_CANDIDATES:], arms)
+
+    order = jnp.arange(_CANDIDATES)[:, None]
+    first = jnp.where(_by_arm(accepted, arms).any(0), order, _CANDIDATES - 1).min(0)
+    chosen = (order == first[None]) & valid
+    exhausted = ~chosen.any(0)
+    advance = jnp.where(exhausted, room, jnp.minimum(jnp.where(chosen, offset, 0).sum(0), room))
+    return advance, exhausted, (accepted & _to_arms(chosen, arms)).any(0), ratio.max(0)
+
+
+def _advanced(lanes: Lanes, by: Array, time: Array, arms: int) -> Lanes:
+    by = _to_arms(by, arms)
+    arm = lanes.arm._replace(age=lanes.arm.age + by, silence=lanes.arm.silence + by)
+    return lanes._replace(arm=arm, time=time, remaining=lanes.remaining - by)
+
+
+def _busy(values: Array, gap: Array, network: Network, scales: Scales) -> Array:
+    """An activity's dead time: its duration, and on a coarse clock the rest of its last tick."""
+    timed = network.spec.dead_time and network.schema.timed
+    duration = values[0] * scales.duration_tick if timed else jnp.zeros_like(gap)
+    grid = jnp.where(scales.grid > 0, scales.grid, 1)
+    ticks = jnp.floor(duration / grid + 1e-3) + 1
+    return jnp.where(scales.grid > 0, ticks * grid - gap % grid, duration)
+
+
+def _refill(lanes: Lanes, queue: Queue, world: World, arms: int) -> Lanes:
+    """Give every finished lane the next path of the queue."""
+    job = lanes.next_job + jnp.cumsum(lanes.finished, dtype=lanes.job.dtype) - 1
+    start = jnp.minimum(job // queue.paths, queue.count - 1)
+    places = jnp.concatenate([start + len(queue.spans.key) * arm for arm in range(arms)])
+    arm = jax.tree.map(lambda x: x[..., places], queue.arms)
+    scenario = _to_arms(job % queue.paths % world.shocks.shape[1], arms)
+    arm = arm._replace(
+        player=arm.player._replace(effects=arm.player.effects + world.shocks[:, scenario])
+    )
+    span = jax.tree.map(lambda x: x[start], queue.spans)
+    fresh = lanes.finished & (job < queue.count * queue.paths)
+    fresh_arms = _to_arms(fresh, arms)
+    return lanes._replace(
+        arm=select(fresh_arms, arm, lanes.arm),
+        span=select(fresh, span, lanes.span),
+        job=jnp.where(fresh, job, lanes.job),
+        finished=lanes.finished & ~fresh,
+        time=jnp.where(fresh, 0, lanes.time),
+        rounds=jnp.where(fresh, 0, lanes.rounds),
+        activities=jnp.where(fresh, 0, lanes.activities),
+        previous=jnp.where(fresh_arms, -1, lanes.previous),
+        pending=lanes.pending._replace(kind=jnp.where(fresh_arms, NOTHING, lanes.pending.kind)),
+        next_job=lanes.next_job + fresh.sum(dtype=lanes.job.dtype),
+    )
+
+
+def _uniforms(key: Array, lanes: Lanes, paths: Array, count: int) -> Float[Array, "count paths"]:
+    """Random numbers that depend on the start, the path and the round, and not on the lane."""
+
+    def draw(start: Array, path: Array, round_: Array) -> Array:
+        own = jax.random.fold_in(jax.random.fold_in(jax.random.fold_in(key, start), path), round_)
+        return jax.random.uniform(own, (count,), minval=1e-7)
+
+    return jax.vmap(draw, out_axes=1)(lanes.span.key, lanes.job % paths, lanes.rounds)
+
+
+def _enter(
+    lanes: Lanes, outside_at: Array, scenario: Array, world: World, network: Network, scales: Scales
+) -> Lanes:
+    """Let each arm's earliest waiting event enter: an outside event that is due, or its activity."""
+    arm, pending = lanes.arm, lanes.pending
+    until_outside = outside_at - _to_arms(lanes.time, len(arm.age) // len(lanes.time))
+    waiting = pending.kind == ACTIVITY
+    outside = jnp.where(waiting, until_outside < lanes.remaining, until_outside <= 0)
+    own = waiting & ~outside
+    ahead = jnp.where(outside, until_outside, lanes.remaining)
+    happens = outside & (arm.upcoming != arm.omitted)
+    event = pending._replace(
+        kind=jnp.where(happens, OUTSIDE, jnp.where(own, ACTIVITY, NOTHING)),
+        step=jnp.maximum(arm.age + ahead, 0),
+        outside=world.outside[:, scenario, arm.upcoming],
+    )
+    arm = arm._replace(
+        memory=network.absorb(arm.memory, event, arm.player, scales),
+        age=jnp.where(happens | own, -ahead, arm.age),
+        silence=jnp.where(own, -ahead, arm.silence),
+        upcoming=arm.upcoming + outside,
+    )
+    return lanes._replace(
+        arm=arm, pending=pending._replace(kind=jnp.where(own, NOTHING, pending.kind))
+    )
+
+
+def _round(
+    lanes: Lanes, queue: Queue, world: World, key: Array, network: Network, scales: Scales
+) -> tuple[Lanes, Drawn]:
+    """Advance every path to its next activity, stop or batch of rejected candidates."""
+    arms, columns = len(lanes.arm.age) // len(lanes.time), network.schema.columns
+    lanes = _refill(lanes, queue, world, arms)
+    uniforms = _uniforms(key, lanes, queue.paths, 2 * _CANDIDATES + 3 * columns)
+    outlook = network.outlook(lanes.arm.memory, lanes.arm.player, scales)
+
+    # A path stands still while an event waits to enter. Otherwise it skips time in which every
+    # arm is busy, and stops at the horizon, at an outside event, or when a busy arm comes free.
+    outside_at = world.times[lanes.arm.upcoming] - _to_arms(lanes.span.origin, arms)
+    running = lanes.arm.elapsed >= 0
+    held = lanes.finished | _by_arm(running | (lanes.pending.kind == ACTIVITY), arms).any(0)
+    stop = jnp.minimum(lanes.span.horizon, _by_arm(outside_at, arms).min(0))
+    stop = jnp.where(held, lanes.time, jnp.maximum(stop, lanes.time))
+    skip = jnp.minimum(_by_arm(jnp.maximum(-lanes.arm.silence, 0), arms).min(0), stop - lanes.time)
+    lanes = _advanced(lanes, skip, jnp.minimum(lanes.time + skip, stop), arms)
+    freed = _by_arm(jnp.where(lanes.arm.silence < 0, -lanes.arm.silence, jnp.inf), arms).min(0)
+    room = jnp.minimum(stop - lanes.time, freed)
+    advance, exhausted, started, excess = _thin(
+        outlook.hazard,
+        _now(lanes, arms, scales),
+        room,
+        uniforms[: 2 * _CANDIDATES],
+        network,
+        scales,
+    )
+    arrived = exhausted & (stop - lanes.time <= freed)
+    lanes = _advanced(lanes, advance, jnp.where(arrived, stop, lanes.time + advance), arms)
+
+    elapsed = jnp.maximum(lanes.arm.elapsed, 0)
+    at = Moment(
+        *(
+            jnp.maximum(x[0], low)
+            for x, low in zip(
+                _now(lanes, arms, scales).later(-elapsed[None], scales),
+                (0, 0, -jnp.inf),
+                strict=True,
+            )
+        )
+    )
+    values = network.marks.draw(
+        _to_arms(uniforms[2 * _CANDIDATES :], arms).reshape(columns, 3, len(elapsed)),
+        *network.mark_inputs(lanes.arm.memory, outlook, at, scales),
+        elapsed / scales.duration_tick,
+        scales,
+    )
+    busy = _busy(values, at.silence, network, scales)
+    begins = started | running
+    activity = lanes.pending._replace(
+        kind=jnp.full_like(lanes.pending.kind, ACTIVITY),
+        gap=at.silence,
+        busy=busy,
+        phase=at.phase,
+        values=values,
+    )
+    time, previous = _to_arms(lanes.time, arms), lanes.previous
+    activities = lanes.activities + _by_arm(started, arms).any(0)
+    over = lanes.time >= lanes.span.horizon
+    spent = (activities >= queue.most) | (lanes.rounds >= _PATIENCE * queue.most + len(world.times))
+    capped = spent & ~over & ~lanes.finished
+    lanes = lanes._replace(
+        arm=lanes.arm._replace(elapsed=jnp.full_like(elapsed, -1)),
+        pending=select(begins, activity, lanes.pending),
+        remaining=jnp.where(begins, busy - elapsed, lanes.remaining),
+        previous=jnp.where(started, time, previous),
+        activities=activities,
+        rounds=lanes.rounds + 1,
+        finished=lanes.finished | over | capped,
+    )
+    job = _to_arms(lanes.job, arms)
+    lanes = _enter(
+        lanes, outside_at, job % queue.paths % world.shocks.shape[1], world, network, scales
+    )
+    drawn = Drawn(
+        job, _to_arms(capped, arms), excess, started, time, previous, at.silence, busy, values
+    )
+    return lanes, drawn
+
+
+@devices.compiled("spec")
+def run(
+    weights: Weights,
+    lanes: Lanes,
+    queue: Queue,
+    world: World,
+    seed: Array,
+    spec: Spec,
+    schema: Schema,
+    scales: Scales,
+) -> tuple[Lanes, Drawn]:
+    """Run a fixed number of rounds. The queue is done when all lanes end finished with none left."""
+    network = build(weights, spec, schema)
+    key = jax.random.key(seed, impl="philox4x32")
+
+    def body(lanes: Lanes, _: Any) -> tuple[Lanes, Drawn]:
+        return _round(lanes, queue, world, key, network, scales)
+
+    return jax.lax.scan(body, lanes, length=_ROUNDS)

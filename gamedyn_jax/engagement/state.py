@@ -1,0 +1,158 @@
+"""Players' states: all that a forecast needs of their history, in a fixed size each."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import as_text
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.engagement import packing, replay
+from gamedyn_jax.engagement.clock import Clock
+from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.network.process import Memory
+from gamedyn_jax.engagement.outside_events import Calendar
+from gamedyn_jax.engagement.packing import Position
+from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.schema import Player
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class State:
+    """Every player's memory at the end of their observation. Players are on the last axes.
+
+    The memory of a player whose session is still running stops at that session's start.
+    """
+
+    players: np.ndarray
+    memory: Memory
+    player: Player
+    position: Position
+    until: np.ndarray
+    running: np.ndarray
+    """When the running session started, or NaN."""
+    clock: Clock
+    calendar: Calendar | None
+    network: str
+    """A fingerprint of the network that the memories belong to."""
+
+    def __repr__(self) -> str:
+        until = self.clock.show(float(self.until.max()))
+        return as_text("State", {"players": len(self.players), "until": until})
+
+
+def _settled(log: Log) -> tuple[Log, np.ndarray]:
+    """The log without its running sessions, observed up to their starts; and those starts."""
+    running = np.full(len(log.players), np.nan)
+    running[log.owner[log.open]] = log.start[log.open]
+    offsets = np.append(0, np.cumsum(~log.open))[log.offsets]
+    settled = packing.with_activities(log, np.flatnonzero(~log.open), offsets)
+    return replace(settled, until=np.fmin(log.until, running)), running
+
+
+def _advance(
+    engine: Engine, log: Log, player: Player, memory: Memory | None, position: Position | None
+) -> tuple[Memory, Position, np.ndarray]:
+    found = []
+    for players, block in packing.blocks(log):
+        block, running = _settled(block)
+        own, before, resume = devices.take((player, memory, position), players)
+        stream = packing.stream(block, engine.scaler, engine.spec, resume=resume)
+        after = replay.replay(engine, stream, own, lambda seen: seen.memory, stream.last, before)
+        found.append((after, stream.position, running))
+    return devices.join(found)
+
+
+def state_of(fitted: Fitted, log: Log, player: Player) -> State:
+    """Replay `log` to its end."""
+    memory, position, running = _advance(fitted.engine, log, player, None, None)
+    return State(
+        log.players,
+        memory,
+        player,
+        position,
+        log.until,
+        running,
+        log.clock,
+        log.calendar,
+        fitted.fingerprint,
+    )
+
+
+def checked(fitted: Fitted, state: State) -> State:
+    """`state`, if this network made it."""
+    if not isinstance(state, State) or state.network != fitted.fingerprint:
+        raise InputError("Give a state made by this model's `state` or `update`.")
+    return state
+
+
+def _unseen(state: State, log: Log, players: pd.Index) -> Log:
+    """A log over all `players` with the activities that the state's memories lack.
+
+    A session that was running and is not in `log` ends where the state does, with unknown marks.
+    """
+    old = pd.Index(state.players.astype(str)).get_indexer(players)
+    here = players.get_indexer(log.players.astype(str))
+    fresh = np.maximum(state.until, state.position.quiet)
+    if not state.clock.coarse:
+        fresh = np.maximum(fresh, np.nextafter(state.position.quiet, np.inf))
+    fresh = np.append(np.where(np.isnan(state.running), fresh, state.running), -np.inf)[old]
+    running, ended = (np.append(x, np.nan)[old] for x in (state.running, state.until))
+    owner = here[log.owner]
+    rows = np.flatnonzero(log.start >= fresh[owner])
+    lost = ~np.isnan(running)
+    lost[owner[rows][log.start[rows] <= ended[owner[rows]]]] = False
+    lost = np.flatnonzero(lost)
+
+    owner = np.concatenate([lost, owner[rows]])
+    order = np.argsort(owner, kind="stable")
+    offsets = np.searchsorted(owner[order], np.arange(len(players) + 1))
+    merged = packing.with_activities(log, np.append(np.zeros_like(lost), rows)[order], offsets)
+    added = np.flatnonzero(order < len(lost))
+    merged.start[added], merged.open[added] = running[lost], False
+    for values in (*merged.counts.values(), *merged.amounts.values()):
+        values[added] = np.nan
+    if merged.duration is not None:
+        merged.duration[added] = ended[lost] - running[lost]
+    if merged.category is not None:
+        merged.category[added] = -1
+    until = np.full(len(players), log.end)
+    until[here] = log.until
+    return replace(
+        merged,
+        players=players.to_numpy(),
+        until=np.fmax(until, ended),
+        attributes=pd.DataFrame(index=range(len(players))),
+    )
+
+
+def updated(fitted: Fitted, state: State, log: Log) -> State:
+    """The state after the activities of `log` that it has not seen, without replaying the rest."""
+    fitted.engine.scaler.check(log)
+    if log.end < state.until.max():
+        raise InputError("The new log ends before the state does. Give the events that came after.")
+    newcomers = ~pd.Index(log.players.astype(str)).isin(state.players.astype(str))
+    ids = np.concatenate([state.players, log.players[newcomers].astype(object)])
+    ids = pd.Index(list(ids)).to_numpy()
+    carried = (state.player, state.memory, state.position)
+    if count := int(newcomers.sum()):
+        blank = devices.take(replay.empty_memory(fitted.engine, 1), np.zeros(count, int))
+        player = fitted.cast(log.select(newcomers), np.inf)
+        carried = devices.join([carried, (player, blank, Position(*np.full((3, count), np.nan)))])
+    order = pd.factorize(ids, sort=True)[0].argsort()
+    player, memory, position = devices.take(carried, order)
+    unseen = _unseen(state, log, pd.Index(ids[order].astype(str)))
+    memory, position, running = _advance(fitted.engine, unseen, player, memory, position)
+    return State(
+        ids[order],
+        memory,
+        player,
+        position,
+        unseen.until,
+        running,
+        log.clock,
+        log.calendar,
+        state.network,
+    )

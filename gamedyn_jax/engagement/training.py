@@ -1,0 +1,149 @@
+"""Stochastic gradient steps on the likelihood, over lanes that travel around a ring of rows."""
+
+import os
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.engagement import likelihood, packing
+from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.network.process import Memory, Weights, build, weight_shapes
+from gamedyn_jax.engagement.replay import Engine, empty_memory
+from gamedyn_jax.engagement.scaling import real
+from gamedyn_jax.engagement.schema import Player, Row, Scales, Schema
+from gamedyn_jax.engagement.spec import Spec
+
+X = lambda k, d: type(d)(os.environ.get(k, d))
+STEPS = X("STEPS", 32)
+"""Rows per lane in one update; gradients reach no further back."""
+TERMS = ("the intensity at activities", "the hurdles", "the marks' sizes", "the integral")
+_NODES = X("NODES", 4)
+
+
+class Learner(NamedTuple):
+    """All that one update hands to the next."""
+
+    flat: Float[Array, " parameters"]
+    """The network's weights, then the free player effects."""
+    average: Float[Array, " parameters"]
+    optimizer: Any
+    memory: Memory
+    updates: Array
+
+
+class Batch(NamedTuple):
+    """One update's rows, in arrays that end in (steps, lanes)."""
+
+    rows: Row
+    traits: Float[Array, "traits steps lanes"]
+    uniforms: Float[Array, " rows"]
+
+
+def _lanes() -> int:
+    return devices.lanes(cpu=X("LANES", 64), accelerator=2048)
+
+
+def _optimizer() -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+
+
+@cache
+def _layout(spec: Spec, schema: Schema) -> tuple[Any, list[tuple[int, ...]], np.ndarray]:
+    leaves, structure = jax.tree.flatten(weight_shapes(spec, schema))
+    return structure, [leaf.shape for leaf in leaves], np.cumsum([leaf.size for leaf in leaves])
+
+
+def unflatten(flat: Any, spec: Spec, schema: Schema) -> tuple[Weights, Any]:
+    """The network's weights, and the (behaviours, players) free effects."""
+    structure, shapes, ends = _layout(spec, schema)
+    begins = np.append(0, ends)
+    leaves = [flat[begins[i] : ends[i]].reshape(shape) for i, shape in enumerate(shapes)]
+    return structure.unflatten(leaves), flat[ends[-1] :].reshape(len(schema.behaviours), -1)
+
+
+def _decayed(spec: Spec, schema: Schema, size: int) -> np.ndarray:
+    """Which entries of the flat vector weight decay applies to: the kernels."""
+    leaves = jax.tree.leaves_with_path(weight_shapes(spec, schema))
+    mask = np.concatenate([np.full(leaf.size, path[-1].key == "kernel") for path, leaf in leaves])
+    return np.pad(mask, (0, size - len(mask)))
+
+
+def begin(engine: Engine, players: int) -> Learner:
+    """A learner at the engine's weights."""
+    free = devices.bucket(players) if engine.spec.player_effects == "free" else 0
+    effects = np.zeros(len(engine.schema.behaviours) * free, real())
+    flat = np.concatenate([*map(np.ravel, jax.tree.leaves(engine.weights)), effects])
+    optimizer = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_optimizer().init, flat)
+    )
+    memory = empty_memory(engine, _lanes())
+    return Learner(flat, flat, optimizer, memory, np.zeros((), np.int32))
+
+
+@devices.compiled("spec")
+def update(
+    learner: Learner, batch: Batch, rate: Array, spec: Spec, schema: Schema, scales: Scales
+) -> tuple[Learner, Float[Array, " terms"]]:
+    """One step of AdamW. Also returns the batch's sum of each of `TERMS`."""
+
+    def loss(trainable: tuple[Weights, Array]) -> tuple[Array, tuple[Memory, Array]]:
+        weights, table = trainable
+        network = build(weights, spec, schema)
+        effects = jnp.zeros((len(table), *batch.rows.player.shape))
+        players = Player(batch.traits, table[:, batch.rows.player] if table.size else effects)
+        memory, _, seen = likelihood.scan_rows(network, learner.memory, batch.rows, players, scales)
+        rows = likelihood.flatten(batch.rows)
+        integral = likelihood.sampled_integral(
+            network, seen.hazard, rows, batch.uniforms, _NODES, scales
+        )
+        terms = jnp.stack(
+            [term.sum() for term in (seen.log_rate, seen.behaviour, seen.size, -integral)]
+        )
+        return -terms.sum() / len(integral), (memory, terms)
+
+    gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))
+    direction, optimizer = _optimizer().update(ravel_pytree(gradient)[0], learner.optimizer)
+    decay = jnp.where(_decayed(spec, schema, len(direction)), X("WD", 0.1) * learner.flat, 0)
+    updates = learner.updates + 1
+    flat = learner.flat - rate * jnp.minimum(updates / 10, 1) * (direction + decay)
+    # The average reaches back over about a tenth of all updates so far.
+    average = optax.incremental_update(flat, learner.average, 10 / (updates + 9))
+    return Learner(flat, average, optimizer, memory, updates), terms
+
+
+class Ring:
+    """The rows of the training players, end to end in a circle.
+
+    Lanes start evenly spaced and travel on for ever, carrying their memories. Every batch is full,
+    and a heavy player costs only their own rows.
+    """
+
+    def __init__(self, engine: Engine, log: Log, everyone: Log) -> None:
+        """The ring of `log`, whose players are numbered as in `everyone`."""
+        numbers = pd.Index(everyone.players).get_indexer(log.players).astype(np.int32)
+        parts = []
+        for players, block in packing.blocks(log):
+            rows = packing.stream(block, engine.scaler, engine.spec).rows
+            parts.append(rows._replace(player=numbers[players][rows.player]))
+        self.rows: Row = devices.join(parts)
+        self.traits = engine.scaler.traits(everyone)
+        self.size, lanes = len(self.rows.player), _lanes()
+        self.starts = np.arange(lanes) * self.size // lanes
+        self.updates_per_pass = self.size / (lanes * STEPS)
+        self.activities = len(log)
+
+    def batch(self, number: int, seed: int) -> Batch:
+        """The `number`-th batch since the lanes set out."""
+        places = (self.starts + number * STEPS + np.arange(STEPS)[:, None]) % self.size
+        rows = devices.take(self.rows, places)
+        rows.reset[0] |= number == 0
+        uniforms = np.random.default_rng([seed, number]).random(places.size, real())
+        return Batch(rows, self.traits[:, rows.player], uniforms)
