@@ -147,7 +147,8 @@ def is_numeric(values: pa.ChunkedArray) -> bool:
 
 
 def _floats(values: pa.ChunkedArray) -> np.ndarray:
-    if pa.types.is_decimal(values.type):
+    if pa.types.is_decimal(values.type) or pa.types.is_float32(values.type):
+        # By way of their digits, so that 4.99 does not become 4.98999977.
         values = values.cast(pa.string())
     return np.require(values.cast(pa.float64(), safe=False).to_numpy(), requirements="W")
 

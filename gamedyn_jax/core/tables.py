@@ -31,6 +31,7 @@ _READ_ERRORS = (
     pa.ArrowException,
     BadZipFile,
 )
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _TOO_MANY = "Split the table by player or by time."
 
 
@@ -210,8 +211,12 @@ def _read_parquet(path: Path) -> Table:
     return Table(names, files.count_rows(), fetch, first_row=1)
 
 
+def _open(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, _COMPRESSIONS.get(path.suffix.lower()))
+
+
 def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(pa.input_stream(path), encoding)
+    return io.TextIOWrapper(_open(path), encoding)
 
 
 def _read_delimited(path: Path, wanted: Sequence[str], encoding: str) -> Table:
@@ -238,7 +243,7 @@ def _read_delimited(path: Path, wanted: Sequence[str], encoding: str) -> Table:
     keys = [str(at) for at in range(len(names))]
     try:
         arrow = arrow_csv.read_csv(
-            path,
+            _open(path),
             arrow_csv.ReadOptions(
                 skip_rows=header_line, column_names=keys, encoding=encoding, use_threads=False
             ),
@@ -350,7 +355,9 @@ def _text_array(values: Iterable[Any]) -> pa.Array:
 
 def _trimmed(text: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim(text, " \t\r\n\u00a0\u202f\u200b\u3000\ufeff")
-    empty = pc.equal(trimmed, "")
-    if pc.any(empty).as_py():
-        return pc.if_else(empty, None, trimmed)
-    return text if trimmed.equals(text) else trimmed
+    if not trimmed.equals(text):
+        # A space after the separator hides a field's quotes from the parser.
+        quoted = pc.starts_with(text, ' "')
+        text = pc.if_else(quoted, pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1"), trimmed)
+    empty = pc.equal(text, "")
+    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text

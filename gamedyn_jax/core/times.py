@@ -39,7 +39,7 @@ _ABBREVIATIONS = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EE
 _ABBREVIATIONS |= {"KST": 9, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _PARTS = (
     r"^(?P<date>.+?)(?:(?:T|,?\s+(?:at\s+)?)(?P<hour>\d{1,2}):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d(?:[.,]\d+)?))?[\s\p{Zs}]*(?:(?P<half>[AaPp])\.?[Mm]\.?)?\s*(?P<zone>.*))?$"
+    r"(?::(?P<second>\d\d(?:[.,]\d+)?))?[\s\p{Zs}]*(?:(?P<half>[AaPp])\.?[Mm]\b\.?)?\s*(?P<zone>.*))?$"
 )
 _OFFSET = r"(?:UTC|GMT)? ?([-+])([01]?\d):?([0-5]\d)? ?(?:[A-Z]{3,5}|\[.*\]|\(.*\))?"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)"
@@ -276,6 +276,10 @@ def _from_words(
     present = np.asarray(without_missing(table.column(name)).is_valid())
     table.refuse(name, present & (wrong | np.isnan(wall)), "has text that is not a time", _EXAMPLE)
     rows, zones = _distinct(parts, "zone")
+    seasons = pd.date_range("2020-01-15", periods=2, freq="6MS", tz=timezone or "UTC")
+    abbreviations = _ABBREVIATIONS | {
+        t.tzname(): t.utcoffset().total_seconds() / 3600 for t in seasons
+    }
     for code, zone in enumerate(zones):
         here = rows == code
         offset = re.fullmatch(_OFFSET, zone)
@@ -283,13 +287,13 @@ def _from_words(
             wall[here] -= int(f"{offset[1]}1") * (
                 int(offset[2]) * HOUR + int(offset[3] or 0) * MINUTE
             )
-        elif (short := zone.upper().partition("[")[0]) in _ABBREVIATIONS:
-            wall[here] -= _ABBREVIATIONS[short] * HOUR
+        elif (short := zone.upper().partition("[")[0]) in abbreviations:
+            wall[here] -= abbreviations[short] * HOUR
         else:
             try:
                 check_timezone(zone.strip("[]()") or "UTC")
             except InputError:
-                remedy = "Use an offset such as +02:00 or a name such as Europe/Paris."
+                remedy = "Give the `timezone` that it belongs to, or write offsets like +02:00."
                 table.refuse(name, here, "has an unknown or ambiguous time zone", remedy)
             wall[here] = from_wall(wall[here], zone.strip("[]()") or timezone)
     if "" in zones and any(zones) and timezone is None:
@@ -329,9 +333,10 @@ def read_durations(
     numbers = parse_numbers(table, name, values, decimal)
     if not dated:
         return numbers
-    named = [word for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name) if word.lower() in _UNITS]
-    # In `minutes_per_day` the first word is the unit; a lone letter counts only as a suffix.
-    named = [word for word in named if len(word) > 1 or name.rstrip(")]").endswith(word)]
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+    # `minutes_per_day` and `length_min` state a unit; `min_length` and `play_per_day` do not.
+    named = [word for word in words if word in _UNITS and len(word) > 2 and word.endswith("s")]
+    named += [word for word in words[-1:] if word in _UNITS and len(word) < 4 and word != "day"]
     unit = unit or next(iter(named), time_unit)
     if unit is None:
         raise InputError(

@@ -92,7 +92,9 @@ def read_log(
         time, np.isnan(rows["start"]), "has rows without a time", "Fill in or remove them."
     )
     if duration is not None:
-        lengths = read_durations(table, duration, times.dated, duration_unit, unit, decimal)
+        unit = None if unit == "spreadsheet" else unit
+        stated = duration_unit or (unit if times.unit is None else None)
+        lengths = read_durations(table, duration, times.dated, stated, unit, decimal)
         rows.columns["end"] = np.add(lengths, rows["start"], out=lengths)
         del lengths
     for name in names:

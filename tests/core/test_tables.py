@@ -32,6 +32,7 @@ TEXTS = {
     "titles": 'Spend by player, July\nplayer,all\nA 5" screen\n\n' + CLEAN,
     "empty rows": "\n".join([*LINES[:2], "", "  ", ",", *LINES[2:], ",", ""]),
     "spaces": CLEAN.replace(",", " ,\u00a0"),
+    "spaces before quotes": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
     "header case": CLEAN.replace("player,spend", "Player ,SPEND"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "index column": FRAME.to_csv(),
@@ -57,7 +58,7 @@ def test_text_files_read_like_the_clean_one(tmp_path, form):
 
 
 def test_other_formats_read_like_csv(tmp_path):
-    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    (tmp_path / "a.csv.GZ").write_bytes(gzip.compress(CLEAN.encode()))
     FRAME.to_parquet(tmp_path / "a.PARQUET")
     FRAME.assign(part=[1, 1, 1, 2, 2, 2]).to_parquet(tmp_path / "folder", partition_cols=["part"])
     FRAME.to_json(tmp_path / "a.jsonl.gz", orient="records", lines=True)
@@ -153,6 +154,7 @@ def test_ids_have_one_order_whatever_their_type():
         (["1,234.5", "2"], {}, [1234.5, 2]),
         (["1.234,5", "1.000"], {}, [1234.5, 1000]),
         (["1\u00a0234,5", "0,125"], {}, [1234.5, 0.125]),
+        (np.float32([4.99]), {}, [4.99]),
         (["1.234", "NA", ""], {}, [1.234, np.nan, np.nan]),
         (["1,234"], {"decimal": ","}, [1.234]),
         (["1.234"], {"decimal": ","}, [1234]),

@@ -60,6 +60,11 @@ def test_written_times(layout):
         (STAMPS.tz_convert("Asia/Tokyo").as_unit("ns"), {"timezone": "America/Lima"}),
         (STAMPS.tz_convert("Europe/Paris").tz_localize(None), {"timezone": "Europe/Paris"}),
         ([m.astimezone(timezone(timedelta(hours=h))) for h, m in enumerate(MOMENTS)], {}),
+        (STAMPS.tz_convert("America/Lima").strftime("%Y-%m-%d %H:%M America/Lima"), {}),
+        (
+            STAMPS.tz_convert("America/Chicago").strftime("%Y-%m-%d %H:%M %Z"),
+            {"timezone": "America/Chicago"},
+        ),
         (SECONDS, {}),
         ((SECONDS * 1000).astype(int).astype(str), {}),
         ((SECONDS * 1000).astype(int), {"unit": "ms", "timezone": "Asia/Tokyo"}),
@@ -140,5 +145,5 @@ def test_durations(name, values, unit, time_unit):
 
 @pytest.mark.parametrize("values", [[90], ["1:30"], ["1:30:00", "1:30:00", "90"]])
 def test_durations_without_a_unit_are_refused(values):
-    with pytest.raises(InputError, match="s_length"):
-        read_durations(table(s_length=values), "s_length", True, None, None, None)
+    with pytest.raises(InputError, match="min_per_day"):
+        read_durations(table(min_per_day=values), "min_per_day", True, None, None, None)
