@@ -269,8 +269,20 @@ def _levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     tables = {name: getattr(model, name)(panel) for name in _LEVEL_TABLES if name != "summary"}
     tables["summary"] = model.summary()
     _save(out, model, tables)
-    _show("Player classes", tables["summary"])
-    _show("Survival", tables["survival"])
+    players = tables["classes"].assign(completed=panel.completed, finished=panel.finished)
+    classes = players.groupby("class", as_index=False).agg(
+        players=("player", "size"), mean_levels=("completed", "mean"), finished=("finished", "mean")
+    )
+    _show("Player classes, with each player in their likeliest", classes)
+    parameters = tables["summary"].dropna(axis="columns", how="all")
+    _show(
+        "Parameters, 90% intervals", parameters[~parameters["parameter"].str.startswith("level_")]
+    )
+    _show("Share of players who complete each level", tables["survival"])
+    if model.record.players_in_warmup:
+        print(f"\n{model.record.players_in_warmup:,} players add nothing: they are in the warm-up.")
+    if not model.converged:
+        print(f"\n{model.record.problem}")
     _say_where(out)
 
 
@@ -331,7 +343,7 @@ def _show(title: str, table: pd.DataFrame) -> None:
             return "" if value != value else f"{value:,.{0 if abs(value) >= 1000 else 3}f}"
         return printable(str(value))
 
-    text = table.map(cell).rename(columns=cell).to_string(index=False, max_rows=40)
+    text = table.map(cell).rename(columns=cell).to_string(index=False, max_rows=60)
     print(f"\n{title}\n{text}", flush=True)
 
 
