@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint notebooks
+
+demo: .venv/installed
+	$(BIN)/gamedyn demo
+
+test: .venv/installed-test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+notebooks: .venv/installed-test
+	$(BIN)/pytest -n 2 -m notebooks tests/test_notebooks.py
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
