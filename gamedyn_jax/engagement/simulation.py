@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from gamedyn_jax.core import devices
@@ -24,6 +25,7 @@ from gamedyn_jax.engagement.spec import Spec
 _WINDOWS = 12
 _CANDIDATES = 6
 _ROUNDS = 64
+_GOLDEN = np.uint32(0x9E3779B9)
 _PATIENCE = 200
 """A path is also cut short after this many rounds for each activity that it may have."""
 
@@ -206,14 +208,23 @@ def _refill(lanes: Lanes, queue: Queue, world: World, arms: int) -> Lanes:
     )
 
 
-def _uniforms(key: Array, lanes: Lanes, paths: Array, count: int) -> Float[Array, "count paths"]:
-    """Random numbers that depend on the start, the path and the round, and not on the lane."""
+def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """MurmurHash3's finaliser: a bijection in which every input bit moves every output bit."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
 
-    def draw(start: Array, path: Array, round_: Array) -> Array:
-        own = jax.random.fold_in(jax.random.fold_in(jax.random.fold_in(key, start), path), round_)
-        return jax.random.uniform(own, (count,), minval=1e-7)
 
-    return jax.vmap(draw, out_axes=1)(lanes.span.key, lanes.job % paths, lanes.rounds)
+def _uniforms(seed: Array, lanes: Lanes, paths: Array, count: int) -> Float[Array, "count paths"]:
+    """Random numbers that depend on the seed, start, path and round, and not on the lane.
+
+    They are hashed counters, as in SplitMix. A `jax.random` key per lane is ten times slower.
+    """
+    path, rounds = (x.astype(jnp.uint32) for x in (lanes.job % paths, lanes.rounds))
+    start, path = _mix(lanes.span.key ^ _mix(seed + _GOLDEN)), _mix(path + _GOLDEN)
+    state = _mix(_mix(start + path) + _mix((_mix(start) ^ path) + rounds * _GOLDEN))
+    bits = _mix(state[None] + jnp.arange(1, count + 1, dtype=jnp.uint32)[:, None] * _GOLDEN)
+    return ((bits >> 9).astype(jnp.int32) + 0.5) / 2**23
 
 
 def _enter(
@@ -244,12 +255,12 @@ def _enter(
 
 
 def _round(
-    lanes: Lanes, queue: Queue, world: World, key: Array, network: Network, scales: Scales
+    lanes: Lanes, queue: Queue, world: World, seed: Array, network: Network, scales: Scales
 ) -> tuple[Lanes, Drawn]:
     """Advance every path to its next activity, stop or batch of rejected candidates."""
     arms, columns = len(lanes.arm.age) // len(lanes.time), network.schema.columns
     lanes = _refill(lanes, queue, world, arms)
-    uniforms = _uniforms(key, lanes, queue.paths, 2 * _CANDIDATES + 3 * columns)
+    uniforms = _uniforms(seed, lanes, queue.paths, 2 * _CANDIDATES + 3 * columns)
     outlook = network.outlook(lanes.arm.memory, lanes.arm.player, scales)
 
     # A path stands still while an event waits to enter. Otherwise it skips time in which every
@@ -337,9 +348,8 @@ def run(
 ) -> tuple[Lanes, Drawn]:
     """Run a fixed number of rounds. The queue is done when all lanes end finished with none left."""
     network = build(weights, spec, schema)
-    key = jax.random.key(seed, impl="philox4x32")
 
     def body(lanes: Lanes, _: Any) -> tuple[Lanes, Drawn]:
-        return _round(lanes, queue, world, key, network, scales)
+        return _round(lanes, queue, world, seed, network, scales)
 
     return jax.lax.scan(body, lanes, length=_ROUNDS)
