@@ -270,6 +270,7 @@ def _levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     tables["summary"] = model.summary()
     _save(out, model, tables)
     players = tables["classes"].assign(completed=panel.completed, finished=panel.finished)
+    players = players[panel.completed >= model.spec.warmup]
     classes = players.groupby("class", as_index=False).agg(
         players=("player", "size"), mean_levels=("completed", "mean"), finished=("finished", "mean")
     )
@@ -280,7 +281,7 @@ def _levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     )
     _show("Share of players who complete each level", tables["survival"])
     if model.record.players_in_warmup:
-        print(f"\n{model.record.players_in_warmup:,} players add nothing: they are in the warm-up.")
+        print(f"\n{model.record.players_in_warmup:,} players did not complete the warm-up.")
     if not model.converged:
         print(f"\n{model.record.problem}")
     _say_where(out)
@@ -318,6 +319,8 @@ def _cache_compilations() -> None:
         if sys.platform == "win32" or (status.st_uid == os.getuid() and not status.st_mode & 0o077):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+            # XLA logs a false error about CPU features for every program that it reloads.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def _columns(options: Sequence[str] | None) -> list[str]:
