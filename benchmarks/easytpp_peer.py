@@ -6,8 +6,8 @@ imports nothing of gamedyn_jax. Batches are sorted by length and padded ahead of
 
 import argparse
 import json
-import resource
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -139,7 +139,8 @@ def main() -> None:
     else:
         job = training if arguments.job == "training" else generation
         figures = job(model, parts["train"], arguments.passes)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # getrusage would report the peak of the larger process that started this one.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     print(json.dumps({**figures, "peak_mb": peak}))
 
 
