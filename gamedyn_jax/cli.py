@@ -244,7 +244,8 @@ def _forecast(
     model = engagement.fit(past, seed=seed, **fitting)
     result = model.forecast(past, horizon=horizon, paths=paths, seed=seed)
     _save(out, model, {name: getattr(result, name) for name in _FORECAST_TABLES})
-    _show(f"Forecast for {horizon} from {past.clock.show(past.end)}, 90% intervals", result.totals)
+    origin = past.clock.show(past.end) if past.until.min() == past.end else "each player's end"
+    _show(f"Forecast for {horizon} from {origin}, 90% intervals", result.totals)
     columns = ["player", "p_return", "activities", "activities_low", "activities_high"]
     _show("The most active players", result.players.nlargest(5, "activities")[columns])
     if before is not None and stop <= log.end:
