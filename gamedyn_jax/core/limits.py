@@ -15,7 +15,6 @@ LIMITS = {
     "paths": 100_000,
     "simulated rows": 200_000_000,
     "epochs": 100_000,
-    "hidden": 4_096,
     "classes": 16,
 }
 
