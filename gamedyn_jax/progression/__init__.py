@@ -1,6 +1,7 @@
 """Who plays the next level, and why: a dynamic model of play-or-quit decisions."""
 
 from gamedyn_jax.progression.bayes import (
+    class_log_likelihood,
     log_density,
     log_likelihood,
     numpyro_model,
@@ -39,6 +40,7 @@ __all__ = [
     "Panel",
     "Parameters",
     "Spec",
+    "class_log_likelihood",
     "compare",
     "default_priors",
     "efficiency_by_exit",

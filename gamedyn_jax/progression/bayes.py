@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression import target as targets
-from gamedyn_jax.progression.likelihood import Data, player_log_likelihood
+from gamedyn_jax.progression.likelihood import Data, joint_log_likelihood, player_log_likelihood
 from gamedyn_jax.progression.packing import check_panel, pack, pad_players
 from gamedyn_jax.progression.panel import Panel, checked_points
 from gamedyn_jax.progression.parameters import Parameters, check_values, conform, is_traced
 from gamedyn_jax.progression.priors import (
+    PackedPriors,
     assemble,
     constrain,
     default_priors,
@@ -44,6 +45,21 @@ def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data:
     return _packed[panel][1]
 
 
+def _by_player(
+    function: Callable, parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None
+) -> Array:
+    check_panel(panel, spec)
+    players = len(panel.players)
+    parameters = conform(parameters, spec, players, panel.levels)
+    if not is_traced(parameters):
+        check_values(parameters, normalised=False)
+    data = _pack_once(panel, spec, points)
+    plan = plan_for(spec, panel.levels - spec.warmup, parameters)
+    terms = function(pad_players(parameters, data), data, spec, plan)
+    # Slicing on the device would compile anew for every number of players.
+    return terms[:players] if is_traced(terms) else jax.device_put(np.asarray(terms)[:players])
+
+
 def log_likelihood(
     parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None = None
 ) -> Float[Array, " players"]:
@@ -52,16 +68,14 @@ def log_likelihood(
     Works under `jit`, `vmap` and `grad`. `points` replaces `panel.schedule()`: pass a fitted
     model's `points` to score another panel that has none of its own.
     """
-    check_panel(panel, spec)
-    parameters = conform(parameters, spec, len(panel.players), panel.levels)
-    if not is_traced(parameters):
-        check_values(parameters, normalised=False)
-    data = _pack_once(panel, spec, points)
-    plan = plan_for(spec, panel.levels - spec.warmup, parameters)
-    terms = player_log_likelihood(pad_players(parameters, data), data, spec, plan)
-    players = len(panel.players)
-    # Slicing on the device would compile anew for every number of players.
-    return terms[:players] if is_traced(terms) else jax.device_put(np.asarray(terms)[:players])
+    return _by_player(player_log_likelihood, parameters, panel, spec, points)
+
+
+def class_log_likelihood(
+    parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None = None
+) -> Float[Array, "players classes"]:
+    """`ln(pi L)` of Eq. 24, for joint models in which the class also explains other data."""
+    return _by_player(joint_log_likelihood, parameters, panel, spec, points)
 
 
 def observe(name: str, parameters: Parameters, panel: Panel, spec: Spec) -> None:
@@ -121,7 +135,7 @@ def log_density(
     spec = spec or Spec()
     check_panel(panel, spec)
     points, steps = targets.agreed(panel.schedule(), devices), panel.levels - spec.warmup
-    chosen = targets.agreed(default_priors(panel, spec, priors), devices)
+    chosen = targets.agreed(PackedPriors.of(default_priors(panel, spec, priors)), devices)
     target = targets.make_target(panel, spec, points, chosen, devices, fused=False)
     start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
     position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)

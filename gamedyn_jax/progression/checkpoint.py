@@ -64,7 +64,7 @@ class Checkpoint:
         """The stage as last kept, in the structure of `blank`; or `blank` itself."""
         if stage not in self.stages:
             return blank
-        return jax.tree.structure(blank).unflatten(self.stages[stage])
+        return jax.tree.unflatten(jax.tree.structure(blank), self.stages[stage])
 
     def keep(self, stage: str, tree: Any) -> None:
         """Remember a stage, and write the file if that is due."""

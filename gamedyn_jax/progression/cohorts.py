@@ -32,7 +32,8 @@ def make_cohort(
     beliefs = beliefs._replace(count=beliefs.count - (first_step - 1))
     return Cohort(
         Beliefs(*(field[rows].astype(dtype) for field in beliefs)),
-        *(field[rows].astype(np.int32) for field in (first_step, origin)),
+        first_step[rows].astype(np.int32),
+        origin[rows].astype(np.int32),
         shocks[:, rows].astype(dtype),
     )
 

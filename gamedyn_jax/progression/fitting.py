@@ -23,7 +23,13 @@ from gamedyn_jax.progression.model import Model
 from gamedyn_jax.progression.packing import check_panel, decision_counts
 from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.priors import default_priors, describe, parameters_at, prior_spread
+from gamedyn_jax.progression.priors import (
+    PackedPriors,
+    default_priors,
+    describe,
+    parameters_at,
+    prior_spread,
+)
 from gamedyn_jax.progression.sampling import Budget, sample
 from gamedyn_jax.progression.solver import lookahead
 from gamedyn_jax.progression.spec import Spec, check_choice, checked_number
@@ -70,7 +76,7 @@ def fit(
         checked_number("max_seconds", max_seconds, float, 1e-3, math.inf),
     )
     points, steps = panel.schedule(), panel.levels - spec.warmup
-    chosen = agreed(default_priors(panel, spec, priors), devices)
+    chosen = agreed(PackedPriors.of(default_priors(panel, spec, priors)), devices)
     record = Record(
         method,
         seed=seed,

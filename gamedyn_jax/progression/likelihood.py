@@ -77,6 +77,14 @@ def joint_from_values(
 
 
 @partial(jax.jit, static_argnames="plan")
+def joint_log_likelihood(
+    parameters: Parameters, data: Data, spec: Spec, plan: Plan
+) -> Float[Array, "players classes"]:
+    """`joint_from_values`, by player."""
+    return joint_from_values(decision_values(parameters, data, spec, plan), parameters, data).T
+
+
+@partial(jax.jit, static_argnames="plan")
 def player_log_likelihood(
     parameters: Parameters, data: Data, spec: Spec, plan: Plan
 ) -> Float[Array, " players"]:

@@ -30,7 +30,7 @@ from gamedyn_jax.progression.target import (
 # Imagined levels per class in the sample of players that is searched, and in the one that gives
 # the curvature. All players have a say in the mode itself.
 SEARCH_CELLS, CURVATURE_CELLS = 400_000, 30_000_000
-OPTIMISM_HOPS = (-0.5, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
+OPTIMISM_HOPS = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
 # Beyond this many level effects, their curvature is taken to be diagonal.
 DENSE_EFFECTS = 64
 
@@ -163,7 +163,7 @@ def _search(climber: Climber, starts: list[Parameters]) -> np.ndarray:
         for index in rugged:
             here = parameters_at(best.position, climber.target.priors, spec, steps)
             own = np.arange(spec.classes) == index
-            for optimism in OPTIMISM_HOPS:
+            for optimism in (*OPTIMISM_HOPS, *(here.optimism[index] + np.array([-0.3, 0.3]))):
                 # Less optimism means more imagined operations, so start at a lower cost.
                 hop = here._replace(
                     optimism=np.where(own, optimism, here.optimism),

@@ -1,7 +1,8 @@
 """Weakly informative priors, and the unconstrained coordinates that they define."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.parameters import Parameters
 from gamedyn_jax.progression.spec import Spec
 
-Priors = dict[str, dist.Distribution]
+Priors = Mapping[str, dist.Distribution]
 LEVEL_EFFECT_SCALE = 0.3
 
 
@@ -64,7 +65,7 @@ def site_shapes(spec: Spec, steps: int) -> dict[str, tuple[int]]:
 
 def default_priors(
     panel: Panel, spec: Spec, priors: Mapping[str, dist.Distribution] | None = None
-) -> Priors:
+) -> dict[str, dist.Distribution]:
     """A distribution for each parameter of `spec`, with those in `priors` replacing the defaults.
 
     The defaults are stated in utility units, where the decision's noise has scale 1. The panel
@@ -99,7 +100,7 @@ def default_priors(
 @jax.jit
 def _defaults(spec: Spec, steps: Any, typical: Any, start: Any, growth: Any) -> Priors:
     gain_power, cost_power = (0, 1) if spec.utility == "log" else (1, 2)
-    return {
+    priors = {
         "share": dist.Dirichlet(jnp.full(spec.classes, 2.0)),
         "gain": LogExponential(-gain_power * start, 1.0),
         "gain_trend": LogExponential(-gain_power * growth, 3 / steps),
@@ -117,12 +118,63 @@ def _defaults(spec: Spec, steps: Any, typical: Any, start: Any, growth: Any) -> 
         "persistence": dist.Normal(0.4, 0.3),
         "level_effects": dist.Normal(0.0, LEVEL_EFFECT_SCALE),
     }
+    return PackedPriors.of(priors)
+
+
+def _by_name(tree: Any) -> Any:
+    """`tree` with each distribution replaced by a dictionary of its numbers."""
+
+    def is_distribution(node: Any) -> bool:
+        return isinstance(node, dist.Distribution)
+
+    def fields(node: Any) -> Any:
+        if not is_distribution(node):
+            return node
+        names = sorted(node.gather_pytree_data_fields())
+        return {name: _by_name(vars(node).get(name)) for name in names}
+
+    return jax.tree.map(fields, tree, is_leaf=is_distribution)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PackedPriors(Mapping):
+    """Priors with their numbers in order of name.
+
+    NumPyro's own order changes from one process to the next, which would mix up the numbers that
+    hosts exchange and defeat the compilation cache.
+    """
+
+    numbers: list
+    structure: Any = field(metadata={"static": True})
+    order: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, priors: Priors) -> "PackedPriors":
+        """Pack a dictionary of distributions."""
+        leaves, structure = jax.tree.flatten(dict(priors))
+        order = jax.tree.leaves(_by_name(jax.tree.unflatten(structure, range(len(leaves)))))
+        return cls([leaves[index] for index in order], structure, tuple(order))
+
+    def unpacked(self) -> dict[str, dist.Distribution]:
+        """The dictionary again."""
+        leaves = [self.numbers[place] for place in np.argsort(self.order)]
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def __getitem__(self, name: str) -> dist.Distribution:
+        return self.unpacked()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.unpacked())
+
+    def __len__(self) -> int:
+        return len(self.unpacked())
 
 
 def describe(prior: dist.Distribution) -> str:
     """A prior's family and numbers, for the record of a fit."""
-    numbers = (np.asarray(leaf, float).round(6).tolist() for leaf in jax.tree.leaves(prior))
-    return f"{type(prior).__name__}({', '.join(map(str, numbers))})"
+    numbers = jax.tree.map(lambda leaf: np.asarray(leaf, float).round(6).tolist(), _by_name(prior))
+    return f"{type(prior).__name__}({', '.join(f'{k}={v}' for k, v in numbers.items())})"
 
 
 def expanded(prior: dist.Distribution, shape: tuple[int]) -> dist.Distribution:

@@ -1,7 +1,6 @@
 """What simulation says about new players and about those still playing."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import jax
@@ -58,7 +57,7 @@ class Simulator:
         values = [function(self.estimate.parameters, cohort) for cohort in cohorts]
         centre = jax.tree.map(lambda *rows: np.mean(rows, axis=0, dtype=float), *values)
         count = int(np.clip(self.affordable, 20, 100))
-        departures = self.estimate.deviations(partial(function, cohort=cohorts[0]), count)
+        departures = self.estimate.deviations(lambda draw: function(draw, cohorts[0]), count)
         draws = jax.tree.map(np.add, centre, departures)
         if self.estimate.record.method == "mcmc":
             centre = jax.tree.map(lambda rows: rows.mean(0), draws)

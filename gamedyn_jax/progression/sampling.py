@@ -32,7 +32,7 @@ from gamedyn_jax.progression.transport import (
 LEARNING_STEPS, LEARNING_RATE = 1500, 0.02
 # Further steps that leave the transport as it is, and give draws to start chains and bridge from.
 FROZEN_STEPS = 100
-WARMUP, ACCEPTANCE, TRAJECTORY = 60, 0.8, 2.0
+WARMUP, ACCEPTANCE, TRAJECTORY = 80, 0.75, 2.0
 MAX_LEAPFROG_STEPS = 64
 
 
@@ -165,7 +165,9 @@ def sample(
                 history[drawn] = np.column_stack([positions, weight])
                 drawn, divergences = drawn + 1, divergences + int(diverged.sum())
             elif turn:
-                size *= np.exp(2 * (float(accepted.mean()) - ACCEPTANCE) / (turn + 3) ** 0.6)
+                # Where the density is rugged, short steps cost much and buy little acceptance.
+                wanted = np.clip(ACCEPTANCE + 0.15 * np.log(size / 0.5), 0.45, 0.85)
+                size *= np.exp(2 * (float(accepted.mean()) - wanted) / (turn + 3) ** 0.6)
             turn, gradients = turn + 1, gradients + count * budget.chains
             counters = np.array([turn, gradients, divergences])
             kept.keep("chains", (chains, size, counters, history[:drawn]))

@@ -6,13 +6,13 @@ levels and operations differentiable in the points.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtr
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from gamedyn_jax.progression.beliefs import Beliefs, observe, rescale
 from gamedyn_jax.progression.likelihood import by_player, with_level_effects
@@ -26,9 +26,9 @@ class Cohort(NamedTuple):
     """Simulated players, in whole tiles. `beliefs.count` is that of the first step, for all."""
 
     beliefs: Beliefs
-    first_step: Int[Array, " paths"]
-    origin: Int[Array, " paths"]  # the row of any parameter that varies by player
-    shocks: Float[Array, "steps paths"]
+    first_step: Any  # (paths,)
+    origin: Any  # (paths,) the row of any parameter that varies by player
+    shocks: Any  # (steps, paths) standard normal
 
 
 class Paths(NamedTuple):

@@ -9,6 +9,7 @@ than a value, and its memory does not grow with the look-ahead.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -103,7 +104,7 @@ def _value_bound(parameters: Parameters, spec: Spec, steps: int) -> float:
     return (best + 0.4) / (1 - spec.discount) + float(np.abs(tastes.get("completion", 0)).max())
 
 
-def tastes_of(parameters: Parameters, spec: Spec, player: Array | None = None) -> Tastes:
+def tastes_of(parameters: Parameters, spec: Spec, player: Any = None) -> Tastes:
     """Parameters as `(classes, 1)` columns, or `(classes, decisions)` where they vary by player.
 
     `bias` is what a class adds to imagined log efficiency: per unit of `Delta / sigma` if it is
@@ -148,7 +149,7 @@ def _mixed_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Arr
     values = []
     for group in groups:
         kinds = tuple(spec.expectations[index] for index in group)
-        part = Spec(**vars(spec) | {"classes": len(group), "expectation": kinds})
+        part = replace(spec, classes=len(group), expectation=kinds)
         own, beliefs = jax.tree.map(
             lambda rows, group=group: rows[group] if len(rows) > 1 else rows,
             (tastes, states.beliefs),
@@ -294,7 +295,7 @@ def _as_one_function(function: Callable, *inputs: Any) -> Any:
     def call(*inputs: Any) -> Any:
         first, *others = jax.tree.leaves(results := function(*inputs))
         tie = sum(0.0 * leaf.ravel()[0] for leaf in jax.tree.leaves(inputs))
-        return jax.tree.structure(results).unflatten([first + tie, *others])
+        return jax.tree.unflatten(jax.tree.structure(results), [first + tie, *others])
 
     results = jax.jit(call)(*lax.optimization_barrier(inputs))
     return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
@@ -308,7 +309,7 @@ def _bounded_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> A
 @partial(_bounded_values.defjvp, symbolic_zeros=True)
 def _bounded_values_jvp(
     spec: Spec, plan: Plan, primals: tuple[Tastes, States], tangents: tuple[Tastes, States]
-) -> tuple[Array, Array]:
+) -> tuple[Array, Any]:
     def moves(tangent: Any) -> bool:
         return not isinstance(tangent, SymbolicZero)
 
@@ -323,7 +324,9 @@ def _bounded_values_jvp(
     solve = partial(_solve_tile, spec=spec, length=plan.length, names=(), fixed=True)
 
     def values_at(moved: dict[int, Array]) -> Array:
-        inputs = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+        inputs = jax.tree.unflatten(
+            structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+        )
         return _over_tiles(jax.checkpoint(solve), inputs[0], inputs[1], lanes(8, 1024))[0]
 
     return jax.jvp(values_at, ({i: leaves[i] for i in moving},), (moving,))

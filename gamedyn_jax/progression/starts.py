@@ -50,7 +50,7 @@ def starting_points(
     centres = default_priors(panel, spec)
     mixed = len(set(spec.expectations)) > 1
     starts = []
-    for index, optimism in enumerate((2.0, 1.0, 0.0, 3.0)):
+    for index, optimism in enumerate((2.0, 1.0, 0.0, 3.0, -1.5)):
         fitted, weights = efficiency_classes(moments, spec.classes, rng)
         quits = (weights @ (panel.quit & (counts > 0)) + 0.5) / (weights @ counts + 1)
         value = -special.ndtri(quits)

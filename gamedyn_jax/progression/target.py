@@ -123,7 +123,7 @@ def total_log_likelihood(parameters: Parameters, target: Target) -> Array:
 
 
 @total_log_likelihood.defjvp
-def _total_jvp(primals: tuple[Parameters, Target], tangents: tuple) -> tuple[Array, Array]:
+def _total_jvp(primals: tuple[Parameters, Target], tangents: tuple) -> tuple[Array, Any]:
     # Each shard's gradient is finished before the next starts, so that none is kept in memory.
     parameters, target = primals
     value, gradient = _sum_over_shards(

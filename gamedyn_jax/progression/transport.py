@@ -28,6 +28,8 @@ ORDER = (
 LAYERS, HIDDEN = 2, 64
 # Coordinates past this many, which are late levels' effects, keep their normal approximation.
 MAX_FLOW_SIZE = 96
+# How far the samples' importance weights tilt the gradient; 0 gives the usual evidence bound.
+TILT = 0.25
 OPTIMIZER = optax.chain(optax.clip_by_global_norm(30.0), optax.scale_by_adam(b2=0.99))
 
 
@@ -109,7 +111,7 @@ def learn(
 ) -> tuple[Transport, Any, Array]:
     """One step toward the posterior, and the log importance weight of each row of `z`.
 
-    The gradient is the path derivative of a Renyi bound of order 1/2, which covers tails better
+    The gradient is the path derivative of a Renyi bound, which covers tails better
     than the usual evidence bound and vanishes, sample by sample, when the flow is exact.
     """
     size = _head(transport)
@@ -132,12 +134,9 @@ def learn(
         return jax.scipy.linalg.solve_triangular(jacobian, mismatch, lower=True, trans=1)
 
     direction = jax.vmap(path_derivative)(z[:, :size], (gradient @ transport.factor)[:, :size])
-    weight = jax.nn.softmax(ALPHA * log_weight)
-    direction = jnp.nan_to_num(direction * (weight * (1 - ALPHA + ALPHA * weight))[:, None])
+    weight = jax.nn.softmax(TILT * log_weight)
+    direction = jnp.nan_to_num(direction * (weight * (1 - TILT + TILT * weight))[:, None])
     (slopes,) = pull_back((direction, jnp.zeros_like(volume)))
     steps, state = OPTIMIZER.update(jax.tree.map(jnp.nan_to_num, slopes), state)
     layers = jax.tree.map(lambda weights, step: weights + rate * step, transport.layers, steps)
     return transport._replace(layers=layers), state, log_weight
-
-
-ALPHA = 0.25

@@ -1,0 +1,259 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import gamedyn_jax
+from gamedyn_jax import FitError, InputError, progression
+from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit, sampling
+from gamedyn_jax.progression.comparison import leave_one_out
+from gamedyn_jax.progression.diagnostics import mixing, permuted, relabelled
+from gamedyn_jax.progression.target import density_and_gradient
+from tests.progression import oracle
+
+PLAIN = Spec(level_effects=False)
+IDENTIFIED = ["share", "variance", "baseline", "persistence", "accomplishment"]
+
+
+@pytest.fixture(scope="module")
+def posterior(level_panel):
+    return fit(level_panel, PLAIN)
+
+
+def test_the_mode_recovers_the_truth_and_beats_its_likelihood(map_model, true_model, level_panel):
+    table, truth = map_model.summary(), true_model.summary()
+    assert list(table)[:8] == ["parameter", "class", "mean", "sd", "low", "high", "r_hat", "ess"]
+    rows = table.parameter.isin(IDENTIFIED)
+    np.testing.assert_array_less(abs(table["mean"] - truth["mean"])[rows], 3.5 * table.sd[rows])
+    fitted, true = (
+        m.log_likelihood(level_panel).log_likelihood.sum() for m in (map_model, true_model)
+    )
+    assert map_model.converged
+    assert 0 < fitted - true < 30
+    survival = map_model.survival(level_panel)
+    np.testing.assert_allclose(survival.predicted, survival.observed, atol=0.03)
+
+
+def test_another_seed_and_another_panel_need_no_compiling(map_model, level_panel):
+    compiled = density_and_gradient._cache_size()
+    again = fit(level_panel, PLAIN, "map", seed=5)
+    np.testing.assert_allclose(again.summary()["mean"], map_model.summary()["mean"], atol=0.05)
+    assert fit(progression.example_panel(seed=1), PLAIN, "map").converged
+    assert density_and_gradient._cache_size() == compiled
+
+
+def test_the_default_posterior_converges(posterior, true_model, map_model):
+    table, truth = posterior.summary(), true_model.summary()["mean"]
+    assert posterior.converged
+    assert "converged" not in table
+    assert table.r_hat.max() <= 1.01
+    assert table.ess.min() >= 400
+    assert truth.between(table.low, table.high).mean() > 0.6
+    learned = table.set_index(["parameter", "class"]).learned
+    assert learned["persistence", 0] > 0.95 > 0.6 > learned["gain", 0]
+    # Where the data speak clearly, the normal approximation is an independent check.
+    rows = table.parameter.isin(["variance", "baseline", "persistence"])
+    np.testing.assert_allclose(table.sd[rows], map_model.summary().sd[rows], rtol=0.15)
+    assert posterior.record.log_evidence == pytest.approx(map_model.record.log_evidence, abs=8)
+    assert "largest R-hat" in repr(posterior)
+
+
+def test_arviz_reads_the_posterior_and_agrees_on_its_diagnostics(posterior, level_panel):
+    arviz = pytest.importorskip("arviz")
+    tree = posterior.to_arviz(level_panel)
+    assert tree["posterior"]["gain"].dims == ("chain", "draw", "class")
+    assert list(tree["log_likelihood"]["player"]) == list(level_panel.players)
+    table = posterior.summary().set_index("parameter").loc["optimism"]
+    np.testing.assert_allclose(arviz.rhat(tree)["optimism"], table.r_hat, atol=2e-3)
+    np.testing.assert_allclose(arviz.ess(tree)["optimism"], table.ess, rtol=0.15)
+    row = progression.compare({"model": posterior}, level_panel).iloc[0]
+    loo = arviz.loo(
+        tree if hasattr(arviz, "arviz_stats") else arviz.convert_to_inference_data(tree)
+    )
+    assert row.loo == pytest.approx(
+        -2 * (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo), abs=3
+    )
+    assert row.loo_error == pytest.approx(2 * loo.se, rel=0.01)
+
+
+@pytest.fixture(scope="module")
+def one_class(level_panel):
+    return fit(level_panel, Spec(classes=1), "map")
+
+
+def test_compare_prefers_two_classes_to_one(posterior, map_model, one_class, level_panel):
+    models = {"one": one_class, "two": posterior, "two by mode": map_model}
+    table = progression.compare(models, level_panel).set_index("model")
+    assert table.index[-1] == "one"
+    assert table.difference["one"] > 4 * table.difference_error["one"] > 0
+    assert table.log_evidence["two"] > table.log_evidence["one"] + 30
+    assert list(table.parameters[["one", "two"]]) == [11 + 21, 23]
+    np.testing.assert_allclose(table[["dic", "waic"]].sub(table.loo, axis=0), 0, atol=15)
+    other = progression.compare({"two": map_model}, progression.example_panel(seed=1))
+    assert other.log_evidence.isna().all()
+
+
+def test_level_effects_find_a_choke_point():
+    effects = -1.0 * (np.arange(4, 25) == 7)
+    panel = progression.example_panel(
+        700, parameters=PAPER_PARAMETERS._replace(level_effects=effects)
+    )
+    model = fit(panel, Spec(classes=1), "map")
+    table = model.summary().set_index("parameter").filter(like="level_effects", axis=0)
+    assert table["mean"].idxmin() == "level_effects[7]"
+    assert table["mean"].min() == pytest.approx(-0.85, abs=0.3)
+
+
+def test_an_unconverged_fit_says_so_and_resumes_to_the_same_draws(
+    level_panel, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampling, "LEARNING_STEPS", 40)
+    monkeypatch.setattr(sampling, "FROZEN_STEPS", 5)
+    monkeypatch.setattr(sampling, "WARMUP", 5)
+    with pytest.warns(ConvergenceWarning, match="Raise max_draws"):
+        whole = fit(level_panel, PLAIN, max_draws=12)
+    whole.save(tmp_path / "model.gamedyn")
+    loaded = gamedyn_jax.load(tmp_path / "model.gamedyn")
+    assert "Not converged" in repr(loaded)
+    assert "Not converged" in loaded._repr_html_()
+    for table in (loaded.summary(), loaded.classes(level_panel), loaded.survival(level_panel)):
+        assert not table.converged.any()
+
+    def interrupt(name, after):
+        original, calls = getattr(sampling, name), iter(range(10**6))
+
+        def step(*arguments):
+            if next(calls) == after:
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        monkeypatch.setattr(sampling, name, step)
+
+    file = tmp_path / "fit.checkpoint"
+    interrupt("learn", 20)
+    interrupt("_transition", 9)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            fit(level_panel, PLAIN, max_draws=12, checkpoint=file)
+    monkeypatch.setattr(progression.mode, "_explore", None)
+    monkeypatch.setattr(sampling, "learn", None)
+    with pytest.warns(ConvergenceWarning):
+        resumed = fit(level_panel, PLAIN, max_draws=12, checkpoint=file)
+    pd.testing.assert_frame_equal(resumed.summary(), whole.summary())
+
+    with pytest.raises(InputError, match="other seed"):
+        fit(level_panel, PLAIN, seed=1, checkpoint=file)
+    with pytest.raises(InputError, match="not a progression checkpoint"):
+        fit(level_panel, PLAIN, checkpoint=tmp_path / "model.gamedyn")
+    assert gamedyn_jax.load(tmp_path / "model.gamedyn").record == whole.record
+
+
+def test_a_time_budget_is_kept(level_panel):
+    with pytest.warns(ConvergenceWarning):
+        assert fit(level_panel, PLAIN, max_seconds=0.01).draws.share.shape == (4, 8, 2)
+
+
+def test_priors_can_be_replaced(level_panel):
+    model = fit(level_panel, PLAIN, "map", priors={"completion": dist.Normal(5.0, 0.01)})
+    np.testing.assert_allclose(model.parameters.completion, 5, atol=0.02)
+    assert model.record.priors["completion"] == "Normal(loc=5.0, scale=0.01)"
+    with pytest.raises(InputError, match="'optimsm'"):
+        fit(level_panel, PLAIN, priors={"optimsm": dist.Normal()})
+    broken = dist.Normal(np.nan, 1.0, validate_args=False)
+    with pytest.raises(FitError, match="prior density is not finite"):
+        fit(level_panel, PLAIN, "map", priors={"completion": broken})
+
+
+def test_players_who_are_all_alike_leave_a_class_empty_but_finite():
+    panel = oracle.panel_of([np.full(8, 5.0)] * 590 + [[5.0]], np.ones(24))
+    model = fit(replace(panel, points=None), PLAIN, "map")
+    assert model.record.players_in_warmup == 1
+    assert np.isfinite(model.summary()[["mean", "sd"]]).all(axis=None)
+    assert np.isfinite(model.classes(replace(panel, points=None)).probability).all()
+
+
+def test_fits_with_nothing_to_go_on_are_refused(level_panel):
+    points = progression.PAPER_POINTS
+    with pytest.raises(InputError, match="No player completed"):
+        fit(oracle.panel_of([[1, 2], [3]], points))
+    with pytest.raises(InputError, match="played or quit"):
+        fit(oracle.panel_of([[1, 2, 3]], points, [True]))
+    with pytest.raises(InputError, match="method"):
+        fit(level_panel, method="vi")
+    with pytest.raises(InputError, match="read_panel"):
+        fit(level_panel.to_frame())
+
+
+def test_a_saved_model_gives_the_same_in_a_new_process(posterior, level_panel, tmp_path):
+    posterior.save(tmp_path / "model.gamedyn")
+    loaded = gamedyn_jax.load(tmp_path / "model.gamedyn")
+    assert (loaded.spec, loaded.record) == (posterior.spec, posterior.record)
+    pd.testing.assert_frame_equal(loaded.summary(), posterior.summary(), check_exact=True)
+    script = (
+        "import gamedyn_jax as gd; from gamedyn_jax.progression import example_panel;"
+        "gd.load('model.gamedyn').decisions(example_panel()).to_parquet('found.parquet')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    found = pd.read_parquet(tmp_path / "found.parquet")
+    pd.testing.assert_frame_equal(found, posterior.decisions(level_panel), check_exact=True)
+
+
+def test_every_setting_survives_saving(tmp_path):
+    spec = Spec(2, ["shifted", "rational"], 0.8, 2, 0.5, False, False, "none", "quadratic", 1e-5, 8)
+    progression.Model.from_parameters(PAPER_PARAMETERS, spec).save(tmp_path / "model")
+    assert gamedyn_jax.load(tmp_path / "model").spec == spec
+
+
+def test_a_version_1_file_still_loads(reference, few_players):
+    model = gamedyn_jax.load(Path(__file__).with_name("version-1.gamedyn"))
+    expected = [player["mixture_log_likelihood"] for player in reference["bounded"]["players"]]
+    found = model.log_likelihood(replace(few_players, points=None)).log_likelihood
+    np.testing.assert_allclose(found[:5], expected, atol=1e-3)
+    assert model.summary().sd.min() > 0
+
+
+def test_relabelling_undoes_switched_classes(map_model):
+    draws = jax.tree.map(
+        lambda value: np.stack([value[0, :200], value[0, 200:400]]), map_model.draws
+    )
+    order = np.broadcast_to([[[0, 1]], [[1, 0]]], (2, 200, 2))
+    restored = relabelled(permuted(draws, order), map_model.parameters, PLAIN)
+    np.testing.assert_array_equal(restored.gain, draws.gain)
+
+
+def test_diagnostics_notice_slow_apart_and_stuck_chains():
+    noise = np.random.default_rng(0).standard_normal((4, 2000, 4))
+    for index in range(1, 2000):
+        noise[:, index, 1] += 0.9 * noise[:, index - 1, 1]
+    noise[0, :, 2] += 1
+    noise[..., 3] = 1
+    r_hat, size = mixing(noise)
+    np.testing.assert_allclose(size[:2], [8000, 8000 / 19], rtol=0.25)
+    assert r_hat[0] < 1.005
+    assert (r_hat[2:] > 1.05).all()
+
+
+def test_bridge_and_leave_one_out_match_closed_forms():
+    rng = np.random.default_rng(0)
+
+    def log_weight(x):
+        return 7 + stats.norm.logpdf(x, 0.5, 1.3) - stats.norm.logpdf(x)
+
+    found = sampling.bridge(
+        log_weight(rng.normal(0.5, 1.3, 4000)), log_weight(rng.normal(size=2000))
+    )
+    assert found == pytest.approx(7, abs=0.04)
+
+    # Unit normal data with a flat prior on their mean.
+    data = rng.normal(size=30)
+    terms = stats.norm.logpdf(data, rng.normal(data.mean(), 30**-0.5, (1000, 1)))
+    exact = stats.norm.logpdf(data, (data.sum() - data) / 29, np.sqrt(1 + 1 / 29))
+    np.testing.assert_allclose(leave_one_out(terms)[0], exact, atol=0.04)
+    assert (exact < special.logsumexp(terms, 0, b=1 / 1000)).mean() > 0.8
