@@ -12,13 +12,17 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,
 }
-if jax.__version_info__ < (0, 11):
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # Halves the time to compile.
+# The older code generator compiles twice as fast, but vectorises fewer loops. jax 0.11.1 drops it.
+_QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def compiled(*static: str) -> Callable[[Callable[..., Any]], Any]:
-    """`jax.jit` with tuned compiler options, for functions that are called from the host."""
-    return partial(jax.jit, static_argnames=static, compiler_options=_CPU_OPTIONS)
+def compiled(*static: str, hot: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """`jax.jit` with tuned compiler options, for functions that are called from the host.
+
+    A `hot` function runs for long enough to repay a slower compilation.
+    """
+    options = _CPU_OPTIONS if hot else _CPU_OPTIONS | _QUICK_OPTIONS
+    return partial(jax.jit, static_argnames=static, compiler_options=options)
 
 
 def bucket(size: int, smallest: int = 64) -> int:

@@ -1,6 +1,7 @@
 """When players return, and what they do: an attention-based neural point process."""
 
 from gamedyn_jax.engagement.backtesting import backtest
+from gamedyn_jax.engagement.bayes import EffectsModel, NetworkModel, observe
 from gamedyn_jax.engagement.classical import fit_hawkes, fit_poisson
 from gamedyn_jax.engagement.examples import example_log, example_match_effect
 from gamedyn_jax.engagement.fitting import choose_spec, fit
@@ -18,9 +19,11 @@ from gamedyn_jax.engagement.state import State
 
 __all__ = [
     "Calendar",
+    "EffectsModel",
     "Forecast",
     "Log",
     "Model",
+    "NetworkModel",
     "Parameters",
     "Spec",
     "State",
@@ -34,6 +37,7 @@ __all__ = [
     "fit_hawkes",
     "fit_poisson",
     "log_likelihood",
+    "observe",
     "read_calendar",
     "read_log",
     "regress_effects",

@@ -142,7 +142,7 @@ def event_effects(
                 _keys(block, stream, chosen),
                 paths,
                 seed,
-                0 * fitted.shocks,
+                0 * fitted.prior,
             )
             mean, error = _differences(engine, plan, shared, bar, 100 * len(block) / len(log))
             columns = {

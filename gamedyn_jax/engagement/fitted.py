@@ -19,7 +19,7 @@ from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import Player
 from gamedyn_jax.engagement.spec import Spec
 
-_ARRAYS = ("trained_until", "effects", "prior", "shocks")
+_ARRAYS = ("trained_until", "effects", "prior", "drift", "anchor")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +34,10 @@ class Fitted:
     """(behaviours, players)"""
     prior: np.ndarray
     """(behaviours,) standard deviations of the effects."""
-    shocks: np.ndarray
-    """(behaviours,) standard deviations of the shifts that all players' logits share."""
+    drift: np.ndarray
+    """The population's residuals by period; see `drift.residuals`."""
+    anchor: np.ndarray
+    """The coefficients of the direct regression; see `anchor.fit`."""
 
     @cached_property
     def _index(self) -> pd.Index:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
-from gamedyn_jax.engagement import initial, metrics, packing, player_effects
+from gamedyn_jax.engagement import anchor, drift, initial, metrics, packing, player_effects
 from gamedyn_jax.engagement.constants import Constants
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
@@ -54,7 +54,13 @@ def fit(
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
     fitted = Fitted(
-        engine, log.players.astype(str), metrics.trained_until(log), effects, prior, 0 * prior
+        engine,
+        log.players.astype(str),
+        metrics.trained_until(log),
+        effects,
+        prior,
+        drift.residuals(engine, log),
+        anchor.fit(engine, log),
     )
     return Model(fitted, Constants.fit(log), pd.DataFrame(run.progress.history, dtype=float))
 

@@ -12,7 +12,7 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
-from gamedyn_jax.engagement import tally
+from gamedyn_jax.engagement import anchor, drift, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine
@@ -132,7 +132,11 @@ def plan_ahead(
         if isinstance(past, State)
         else state_of(fitted, past, fitted.cast(past, np.inf))
     )
-    return state, plan_of(state, state.until + span, paths, seed, fitted.shocks, most)
+    shocks = drift.shocks(
+        fitted.drift, span / (fitted.trained_until.max() - fitted.engine.scaler.opened)
+    )
+    plan = plan_of(state, state.until + span, paths, seed, shocks, most)
+    return state, anchor.anchored(fitted.engine, fitted.anchor, state.recent, plan)
 
 
 def forecast(engine: Engine, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:

@@ -117,12 +117,12 @@ def sampled_integral(
     uniform: Float[Array, " lanes"],
     nodes: int,
     scales: Scales,
-) -> Float[Array, " lanes"]:
-    """An unbiased estimate of each row's integral, from one node in each of `nodes` strata."""
+) -> tuple[Float[Array, "nodes lanes"], Float[Array, "nodes lanes"]]:
+    """One random node in each of `nodes` strata: offsets, and terms whose sum is unbiased."""
     fractions = (jnp.arange(nodes)[:, None] + uniform[None]) / nodes
     offset, jacobian = log_nodes(row.silence, row.length, fractions, scales.shortest)
     logits = node_logits(hazard, beginning(row), offset, network.spec, network.schema, scales)
-    return (jacobian * intensity.rate(logits, network.spec)).mean(0)
+    return offset, jacobian * intensity.rate(logits, network.spec) / nodes
 
 
 def flatten(tree: Any) -> Any:

@@ -206,9 +206,9 @@ class Model:
         """`log` as the data of the pure `engagement.log_likelihood`."""
         return scoring.pack(self.fitted, log, self._time(log, since), Rule(integral, draws, seed))
 
-    def player_likelihood(self, log: Log) -> scoring.PlayerLikelihood:
+    def player_likelihood(self, log: Log, since: Any = None) -> scoring.PlayerLikelihood:
         """A cheap, differentiable function from player effects to (players,) log-likelihoods."""
-        return scoring.PlayerLikelihood(self.fitted, log)
+        return scoring.PlayerLikelihood(self.fitted, log, self._time(log, since))
 
     def player_effects(self, log: Log) -> dict[str, np.ndarray]:
         """Each behaviour's (players,) effects: as fitted, or inferred for new players."""

@@ -70,7 +70,7 @@ def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: i
     cast, first = fitted.cast(log, None), _first_activities(log)
     end = log.until if horizon is None else first.start + log.clock.span(horizon)
     state = state_of(fitted, first, cast)
-    plan = forecast.plan_of(state, end, paths, seed, 0 * fitted.shocks, most)
+    plan = forecast.plan_of(state, end, paths, seed, 0 * fitted.prior, most)
     return _with_first(first, activities(fitted.engine, state, plan), paths)
 
 

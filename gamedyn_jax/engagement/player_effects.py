@@ -36,9 +36,14 @@ class Frozen(NamedTuple):
     node_weight: Float[Array, " nodes"]
 
 
-def freeze(engine: Engine, log: Log, exact: bool) -> Frozen:
-    """Run the network once over `log`. Unless `exact`, the integral's rule is a rough one."""
-    stream = packing.stream(log, engine.scaler, engine.spec)
+def freeze(
+    engine: Engine, log: Log, exact: bool, periods: np.ndarray | None = None, since: float = -np.inf
+) -> Frozen:
+    """Run the network once over `log`. Unless `exact`, the integral's rule is a rough one.
+
+    Terms are owned by players, or given the times between `periods`, by the period they fall in.
+    """
+    stream = packing.stream(log, engine.scaler, engine.spec, since)
     rows, scored = stream.rows, np.flatnonzero(stream.rows.scored)
     effects = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
     seen = replay.replay(
@@ -49,13 +54,18 @@ def freeze(engine: Engine, log: Log, exact: bool) -> Frozen:
     else:
         nodes = quadrature.rough_panels(rows, engine.scaler.scales)
     logits = replay.at_nodes(engine, seen.hazard, rows, nodes)[0]
+    owner, node_owner = rows.player, rows.player[nodes.row]
+    if periods is not None:
+        before_end = (rows.length[nodes.row] - nodes.offset).astype(float) * engine.scaler.unit
+        owner = np.searchsorted(periods, stream.time).astype(np.int32)
+        node_owner = np.searchsorted(periods, stream.time[nodes.row] - before_end)
 
     # An effect scales an exponential link exactly, so there one node per player is enough.
     place = np.zeros(logits.shape, np.int64)
     if engine.spec.link == "softplus":
         place = np.floor((np.clip(logits, -10, 10) + 10) / _BIN).astype(np.int64)
     bins = place.max(initial=0) + 1
-    key = (place + bins * rows.player[nodes.row].astype(np.int64)).ravel()
+    key = (place + bins * node_owner.astype(np.int64)).ravel()
     weight = np.bincount(key, nodes.weight.ravel())
     used = np.flatnonzero(weight > 0)
     if engine.spec.link == "softplus":
@@ -66,7 +76,7 @@ def freeze(engine: Engine, log: Log, exact: bool) -> Frozen:
             / weight[used]
         )
     return Frozen(
-        *devices.take((rows.player, seen.logit, seen.outputs, rows.values, rows.censored), scored),
+        *devices.take((owner, seen.logit, seen.outputs, rows.values, rows.censored), scored),
         (used // bins).astype(np.int32),
         merged.astype(real()),
         weight[used].astype(real()),
@@ -92,8 +102,8 @@ def _column_term(
     frozen: Frozen,
     schema: Schema,
     scales: Scales,
-) -> Float[Array, " players"]:
-    """Each player's log-likelihood of one mark, or of the category."""
+) -> list[Float[Array, " players"]]:
+    """Each player's log-likelihood of one mark's hurdle and size, or of the category and zero."""
     outputs = frozen.outputs[column]
     outputs = jnp.concatenate(
         [outputs[: len(effects)] + effects[:, frozen.owner], outputs[len(effects) :]]
@@ -101,7 +111,7 @@ def _column_term(
     own = marks.column_terms(
         column, outputs, frozen.values[column], frozen.censored, schema, scales
     )
-    return jax.ops.segment_sum(own.behaviour + own.size, frozen.owner, effects.shape[1])
+    return [jax.ops.segment_sum(term, frozen.owner, effects.shape[1]) for term in own]
 
 
 def terms(
@@ -111,9 +121,11 @@ def terms(
     schema: Schema,
     scales: Scales,
 ) -> list[Float[Array, " players"]]:
-    """Each player's log-likelihood of their times, then of each mark and of the category."""
+    """Each player's log-likelihood of their times, then `_column_term` of each column."""
     columns = enumerate(marks.split_logits(effects[1:], schema))
-    others = [_column_term(column, own, frozen, schema, scales) for column, own in columns]
+    others = [
+        x for column, own in columns for x in _column_term(column, own, frozen, schema, scales)
+    ]
     return [_time_term(effects[0], frozen, spec, scales), *others]
 
 
@@ -132,7 +144,8 @@ def _slopes(
 
     # Each effect but a category's has a term to itself, so one product gives all their curvatures.
     gradient, product = jax.jvp(jax.grad(total), (effects,), (jnp.ones_like(effects),))
-    curvature = jnp.maximum(-product, 0)
+    # A mixture can curve the wrong way. This floor keeps every Newton step within one unit.
+    curvature = jnp.maximum(-product, jnp.abs(gradient))
     if schema.labels:
         labels = len(schema.labels)
         shares = jax.nn.softmax(frozen.outputs[-1] + effects[-labels:, frozen.owner], 0)
@@ -144,13 +157,14 @@ def _slopes(
     return gradient, curvature
 
 
-def _padded(frozen: Frozen, players: int) -> tuple[Frozen, int]:
-    """Bucketed shapes, with the padding given to a spare player."""
-    activities = devices.bucket(len(frozen.owner), 1024)
-    nodes = devices.bucket(len(frozen.node_owner), 1024)
+def slopes(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:
+    """(2, behaviours, owners): the gradient in each of `effects`, and minus the curvature."""
+    owners = effects.shape[1]
+    activities, nodes = (devices.bucket(len(x), 4096) for x in (frozen.owner, frozen.node_owner))
     padded = Frozen(*devices.pad(frozen[:5], activities), *devices.pad(frozen[5:], nodes))
-    padded.owner[len(frozen.owner) :] = players
-    return padded, devices.bucket(players + 1, 1024)
+    padded.owner[len(frozen.owner) :] = owners
+    effects = devices.pad(effects.astype(real()), devices.bucket(owners + 1, 4096))
+    return np.array(jax.device_get(_slopes(effects, padded, *engine.statics)))[..., :owners]
 
 
 def _fit_prior(gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -168,18 +182,15 @@ def infer(engine: Engine, log: Log, prior: np.ndarray | None) -> tuple[np.ndarra
     """
     found = []
     for _, block in packing.blocks(log):
-        players = len(block.players)
-        frozen, width = _padded(freeze(engine, block, exact=False), players)
-        effects = np.zeros((len(engine.schema.behaviours), width), real())
+        frozen = freeze(engine, block, exact=False)
+        effects = np.zeros((len(engine.schema.behaviours), len(block.players)))
         for _ in range(_NEWTON_STEPS):
-            gradient, curvature = jax.device_get(_slopes(effects, frozen, *engine.statics))
-            if prior is None:
-                prior = _fit_prior(gradient[:, :players], curvature[:, :players])
+            gradient, curvature = slopes(engine, frozen, effects)
+            prior = _fit_prior(gradient, curvature) if prior is None else prior
             precision = 1 / prior[:, None] ** 2
-            step = (gradient - precision * effects) / (curvature + precision)
-            effects = (effects + np.clip(step, -1, 1)).astype(real())
-        if len(broken := np.flatnonzero(~np.isfinite(effects[:, :players]).all(1))):
+            effects += (gradient - precision * effects) / (curvature + precision)
+        if len(broken := np.flatnonzero(~np.isfinite(effects).all(1))):
             name = engine.schema.behaviours[broken[0]]
             raise FitError(f"The fit went non-finite in the player effects on {name}.")
-        found.append(effects[:, :players])
+        found.append(effects.astype(real()))
     return devices.join(found), np.asarray(prior)

@@ -73,7 +73,9 @@ def _chunk(
 
     memory, memories, seen = likelihood.scan_rows(network, memory, rows, players, scales, saved)
     flat = likelihood.flatten(rows)
-    integral = likelihood.sampled_integral(network, seen.hazard, flat, uniforms, 8, scales)
+    integral = likelihood.sampled_integral(network, seen.hazard, flat, uniforms, 8, scales)[1].sum(
+        0
+    )
     return memory, Seen(memories, seen, integral)
 
 

@@ -49,6 +49,8 @@ class Scaler:
     center: list[float]
     spread: list[float]
     largest: list[float]
+    mean: list[float]
+    """Each mark's mean, zeros included."""
     outside: list[list[float]]
     """Mean and standard deviation of each calendar mark."""
     attributes: dict[str, dict[str, Any]]
@@ -121,6 +123,7 @@ class Scaler:
             [float(size.mean()) for size in sizes],
             [max(float(size.std()), 0.1) for size in sizes],
             largest,
+            [_moments(x / tick)[0] or 1.0 for x, tick in zip(columns.values(), ticks, strict=True)],
             outside,
             attributes,
             spec.summaries,

@@ -141,7 +141,7 @@ class Run:
                 self.best = self.learner.average
             self._record(ring, updates, score)
         self.learner = self.learner._replace(flat=self.best)
-        progress.finish = max(int(progress.best_batches * X("FIN", 0.3)), updates)
+        progress.finish = max(int(progress.best_batches * X("FIN", 0.5)), updates)
         progress.searching, progress.batches = False, 0
 
     def _finish(self) -> None:
@@ -163,7 +163,13 @@ class Run:
         sums = []
         for rate in rates.astype(real()):
             batch = ring.batch(self.progress.batches, self.seed)
-            self.learner, terms = training.update(self.learner, batch, rate, *self.engine.statics)
+            self.learner, terms = training.update(
+                self.learner,
+                batch,
+                rate,
+                real().type(0 if self.progress.searching else self.engine.spec.recency),
+                *self.engine.statics,
+            )
             self.progress.batches += 1
             sums.append(terms)
         broken = np.argwhere(~np.isfinite(jax.device_get(sums)))

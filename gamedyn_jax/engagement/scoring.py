@@ -15,10 +15,10 @@ from gamedyn_jax.engagement import packing, player_effects, replay
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.likelihood import Packed
 from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.network.marks import split_logits
 from gamedyn_jax.engagement.quadrature import Rule
 from gamedyn_jax.engagement.replay import Seen
-from gamedyn_jax.engagement.schema import Player
+from gamedyn_jax.engagement.schema import Player, Scales, Schema
+from gamedyn_jax.engagement.spec import Spec
 
 _NODE_BLOCK = 1 << 14
 
@@ -94,6 +94,20 @@ def pack(fitted: Fitted, log: Log, since: float | None, rule: Rule) -> Packed:
     )
 
 
+@jax.jit(static_argnames=("spec", "changed"))
+def _frozen_terms(
+    effects: list[ArrayLike],
+    frozen: player_effects.Frozen,
+    spec: Spec,
+    schema: Schema,
+    scales: Scales,
+    changed: tuple[bool, ...],
+) -> list[Array]:
+    """Those of `player_effects.terms` that the `changed` behaviours touch."""
+    terms = player_effects.terms(jnp.stack(effects), frozen, spec, schema, scales)
+    return [term for term, touched in zip(terms, changed, strict=True) if touched]
+
+
 class PlayerLikelihood:
     """Each player's log-likelihood as a function of player effects, with the network fixed.
 
@@ -101,24 +115,22 @@ class PlayerLikelihood:
     out keep their fitted effects, and their terms are constants that cost nothing.
     """
 
-    def __init__(self, fitted: Fitted, log: Log) -> None:
+    def __init__(self, fitted: Fitted, log: Log, since: float | None = None) -> None:
         self._engine = engine = fitted.engine
         self.players = log.players
-        self.effects = dict(
-            zip(engine.schema.behaviours, fitted.cast(log, np.inf).effects, strict=True)
-        )
+        known = fitted.cast(log, np.inf if since is None else since).effects
+        self.effects = dict(zip(engine.schema.behaviours, known, strict=True))
         """The fitted effects."""
-        parts = []
+        parts, begin = [], -np.inf if since is None else since
         for players, block in packing.blocks(log):
-            part, first = player_effects.freeze(engine, block, exact=True), np.int32(players.start)
+            part = player_effects.freeze(engine, block, exact=True, since=begin)
+            first = np.int32(players.start)
             parts.append(
                 part._replace(owner=part.owner + first, node_owner=part.node_owner + first)
             )
         self._frozen = jax.device_put(devices.join(parts))
-        self._constants = jax.jit(self._terms)(np.stack(list(self.effects.values())), self._frozen)
-
-    def _terms(self, effects: Array, frozen: player_effects.Frozen) -> list[Array]:
-        return player_effects.terms(effects, frozen, *self._engine.statics)
+        every = (True,) * (1 + 2 * engine.schema.columns)
+        self._constants = np.array(_frozen_terms(list(known), self._frozen, *engine.statics, every))
 
     def __call__(self, effects: Mapping[str, ArrayLike]) -> Float[Array, " players"]:
         for name, values in effects.items():
@@ -128,9 +140,8 @@ class PlayerLikelihood:
                     f"{name!r} of shape {jnp.shape(values)} is not one."
                 )
         rows = [jnp.broadcast_to(x, self.players.shape) for x in (self.effects | effects).values()]
-        given = np.isin(list(self.effects), list(effects))
-        changed = [given[0], *(own.any() for own in split_logits(given[1:], self._engine.schema))]
-        terms = zip(
-            changed, self._terms(jnp.stack(rows), self._frozen), self._constants, strict=True
-        )
-        return jnp.stack([new if differs else constant for differs, new, constant in terms]).sum(0)
+        given, schema = [name in effects for name in self.effects], self._engine.schema
+        marked = 1 + 2 * len(schema.marks)
+        changed = (*given[:marked], *(any(given[marked:]), False) * bool(schema.labels))
+        terms = _frozen_terms(rows, self._frozen, *self._engine.statics, changed)
+        return sum(terms, jnp.asarray(self._constants[~np.array(changed)].sum(0)))

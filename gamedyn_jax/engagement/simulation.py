@@ -18,6 +18,7 @@ from gamedyn_jax.engagement.likelihood import log_nodes, node_logits
 from gamedyn_jax.engagement.network import intensity
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
 from gamedyn_jax.engagement.network.laws import running_sum
+from gamedyn_jax.engagement.network.layers import add_up
 from gamedyn_jax.engagement.network.process import Memory, Network, Weights, build, select
 from gamedyn_jax.engagement.schema import ACTIVITY, NOTHING, OUTSIDE, Event, Player, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
@@ -149,8 +150,8 @@ def _thin(
     arrivals = running_sum(-jnp.log(uniforms[:_CANDIDATES]))
     into = arrivals[None] - before[:-1, None]
     inside = (into >= 0) & (arrivals[None] < before[1:, None])
-    offset = jnp.where(inside, edges[:-1, None] + into / bound[:, None], 0).sum(0)
-    ceiling = jnp.where(inside, bound[:, None], 0).sum(0)
+    offset = add_up(jnp.where(inside, edges[:-1, None] + into / bound[:, None], 0))
+    ceiling = add_up(jnp.where(inside, bound[:, None], 0))
     valid = ceiling > 0
     rates = intensity.rate(
         node_logits(hazard, now, _to_arms(offset, arms), spec, schema, scales), spec
@@ -335,7 +336,7 @@ def _round(
     return lanes, drawn
 
 
-@devices.compiled("spec")
+@devices.compiled("spec", hot=True)
 def run(
     weights: Weights,
     lanes: Lanes,

@@ -5,7 +5,13 @@ from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from gamedyn_jax.core.errors import InputError
 
-_RANGES = {"hidden": (1, 1024), "slots": (1, 64), "knots": (0, 64), "components": (1, 16)}
+_RANGES = {
+    "hidden": (0, 1024),
+    "slots": (1, 64),
+    "knots": (0, 64),
+    "components": (1, 16),
+    "recency": (0, 20),
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +33,15 @@ class Spec:
         chained_marks: Each mark of an activity depends on the marks before it.
         separate_calendar: Outside events act through attention slots of their own and leave the
             recurrent state as it was, so that a busy calendar cannot stand in for a clock.
+        recency: By how much, in logs, the end of training favours the log's last day over its first.
+        anchored: Forecasts are drawn half way toward a direct regression on recent activity.
         player_effects: "shrunk" by a fitted prior and inferred for new players, or "free", with
             the median for new players (Appendix G).
     """
 
     hidden: int = 32
     slots: int = 4
-    components: int = 3
+    components: int = 4
     cell: Literal["gru", "rnn"] = "gru"
     attention: Literal["separate", "shared", "none"] = "separate"
     link: Literal["exp", "softplus"] = "exp"
@@ -44,6 +52,8 @@ class Spec:
     summaries: bool = True
     chained_marks: bool = True
     separate_calendar: bool = True
+    recency: int = 4
+    anchored: bool = True
     player_effects: Literal["shrunk", "free"] = "shrunk"
 
     def __post_init__(self) -> None:
@@ -72,6 +82,18 @@ class Spec:
             "summaries": False,
             "chained_marks": False,
             "separate_calendar": False,
+            "recency": 0,
+            "anchored": False,
             "player_effects": "free",
         }
         return cls(**(published | changes))
+
+    @classmethod
+    def memoryless(cls, **changes: Any) -> Self:
+        """A model that learns nothing from a player's history, so that effects carry it all.
+
+        It forecasts badly, but a shift of its effects is a total effect, as an A/B test needs.
+        """
+        plain: dict[str, Any] = {"hidden": 0, "attention": "none", "summaries": False, "knots": 0}
+        plain |= {"fading": False, "rhythm": False, "recency": 0, "anchored": False}
+        return cls(**(plain | changes))

@@ -8,14 +8,13 @@ import pandas as pd
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement import packing, replay
+from gamedyn_jax.engagement import anchor, packing, replay
 from gamedyn_jax.engagement.clock import Clock
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.process import Memory
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.packing import Position
-from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.schema import Player
 
 
@@ -30,6 +29,7 @@ class State:
     memory: Memory
     player: Player
     position: Position
+    recent: anchor.Recent
     until: np.ndarray
     running: np.ndarray
     """When the running session started, or NaN."""
@@ -53,32 +53,36 @@ def _settled(log: Log) -> tuple[Log, np.ndarray]:
 
 
 def _advance(
-    engine: Engine, log: Log, player: Player, memory: Memory | None, position: Position | None
-) -> tuple[Memory, Position, np.ndarray]:
-    found = []
+    fitted: Fitted, log: Log, player: Player, carried: tuple[Memory, Position, anchor.Recent] | None
+) -> State:
+    """The state after `log`, for players who start afresh or with what is `carried` over."""
+    engine, found = fitted.engine, []
     for players, block in packing.blocks(log):
-        block, running = _settled(block)
-        own, before, resume = devices.take((player, memory, position), players)
-        stream = packing.stream(block, engine.scaler, engine.spec, resume=resume)
-        after = replay.replay(engine, stream, own, lambda seen: seen.memory, stream.last, before)
-        found.append((after, stream.position, running))
-    return devices.join(found)
-
-
-def state_of(fitted: Fitted, log: Log, player: Player) -> State:
-    """Replay `log` to its end."""
-    memory, position, running = _advance(fitted.engine, log, player, None, None)
+        settled, running = _settled(block)
+        memory, position, recent = devices.take(carried, players) or (None, None, None)
+        stream = packing.stream(settled, engine.scaler, engine.spec, resume=position)
+        own = devices.take(player, players)
+        memory = replay.replay(engine, stream, own, lambda seen: seen.memory, stream.last, memory)
+        recent = anchor.recent(stream, engine.scaler, block.until, recent)
+        found.append((memory, stream.position, recent, running))
+    memory, position, recent, running = devices.join(found)
     return State(
         log.players,
         memory,
         player,
         position,
+        recent,
         log.until,
         running,
         log.clock,
         log.calendar,
         fitted.fingerprint,
     )
+
+
+def state_of(fitted: Fitted, log: Log, player: Player) -> State:
+    """Replay `log` to its end."""
+    return _advance(fitted, log, player, None)
 
 
 def checked(fitted: Fitted, state: State) -> State:
@@ -136,23 +140,13 @@ def updated(fitted: Fitted, state: State, log: Log) -> State:
     newcomers = ~pd.Index(log.players.astype(str)).isin(state.players.astype(str))
     ids = np.concatenate([state.players, log.players[newcomers].astype(object)])
     ids = pd.Index(list(ids)).to_numpy()
-    carried = (state.player, state.memory, state.position)
+    carried = (state.player, (state.memory, state.position, state.recent))
     if count := int(newcomers.sum()):
-        blank = devices.take(replay.empty_memory(fitted.engine, 1), np.zeros(count, int))
-        player = fitted.cast(log.select(newcomers), np.inf)
-        carried = devices.join([carried, (player, blank, Position(*np.full((3, count), np.nan)))])
+        unknown, first = np.full(count, np.nan), np.zeros(count, int)
+        memory = devices.take(replay.empty_memory(fitted.engine, 1), first)
+        recent = anchor.Recent(0 * state.recent.sums[..., first], unknown, unknown)
+        blank = (memory, Position(unknown, unknown, unknown), recent)
+        carried = devices.join([carried, (fitted.cast(log.select(newcomers), np.inf), blank)])
     order = pd.factorize(ids, sort=True)[0].argsort()
-    player, memory, position = devices.take(carried, order)
     unseen = _unseen(state, log, pd.Index(ids[order].astype(str)))
-    memory, position, running = _advance(fitted.engine, unseen, player, memory, position)
-    return State(
-        ids[order],
-        memory,
-        player,
-        position,
-        unseen.until,
-        running,
-        log.clock,
-        log.calendar,
-        state.network,
-    )
+    return _advance(fitted, replace(unseen, players=ids[order]), *devices.take(carried, order))

@@ -45,6 +45,8 @@ class Batch(NamedTuple):
     rows: Row
     traits: Float[Array, "traits steps lanes"]
     uniforms: Float[Array, " rows"]
+    ago: Float[Array, " rows"]
+    """How long before the end of the log the row's time at risk begins."""
 
 
 def _lanes() -> int:
@@ -88,9 +90,15 @@ def begin(engine: Engine, players: int) -> Learner:
     return Learner(flat, flat, optimizer, memory, np.zeros((), np.int32))
 
 
-@devices.compiled("spec")
+@devices.compiled("spec", hot=bool(X("HOT", 0)))
 def update(
-    learner: Learner, batch: Batch, rate: Array, spec: Spec, schema: Schema, scales: Scales
+    learner: Learner,
+    batch: Batch,
+    rate: Array,
+    forgetting: Array,
+    spec: Spec,
+    schema: Schema,
+    scales: Scales,
 ) -> tuple[Learner, Float[Array, " terms"]]:
     """One step of AdamW. Also returns the batch's sum of each of `TERMS`."""
 
@@ -101,17 +109,21 @@ def update(
         players = Player(batch.traits, table[:, batch.rows.player] if table.size else effects)
         memory, _, seen = likelihood.scan_rows(network, learner.memory, batch.rows, players, scales)
         rows = likelihood.flatten(batch.rows)
-        integral = likelihood.sampled_integral(
+        offset, integral = likelihood.sampled_integral(
             network, seen.hazard, rows, batch.uniforms, _NODES, scales
         )
-        terms = jnp.stack(
-            [term.sum() for term in (seen.log_rate, seen.behaviour, seen.size, -integral)]
-        )
-        return -terms.sum() / len(integral), (memory, terms)
+
+        def recency(offset: Array) -> Array:
+            return jnp.exp(-forgetting * (batch.ago[None] - offset) / scales.window)
+
+        at_end = recency(rows.length[None])[0]
+        terms = [(at_end * term).sum() for term in (seen.log_rate, seen.behaviour, seen.size)]
+        terms = jnp.stack([*terms, -(recency(offset) * integral).sum()])
+        return -terms.sum() / recency(0 * offset).mean() / len(at_end), (memory, terms)
 
     gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))
     direction, optimizer = _optimizer().update(ravel_pytree(gradient)[0], learner.optimizer)
-    decay = jnp.where(_decayed(spec, schema, len(direction)), X("WD", 0.1) * learner.flat, 0)
+    decay = jnp.where(_decayed(spec, schema, len(direction)), X("WD", 0.05) * learner.flat, 0)
     updates = learner.updates + 1
     flat = learner.flat - rate * jnp.minimum(updates / 10, 1) * (direction + decay)
     # The average reaches back over about a tenth of all updates so far.
@@ -131,9 +143,11 @@ class Ring:
         numbers = pd.Index(everyone.players).get_indexer(log.players).astype(np.int32)
         parts = []
         for players, block in packing.blocks(log):
-            rows = packing.stream(block, engine.scaler, engine.spec).rows
-            parts.append(rows._replace(player=numbers[players][rows.player]))
-        self.rows: Row = devices.join(parts)
+            stream = packing.stream(block, engine.scaler, engine.spec)
+            rows = stream.rows._replace(player=numbers[players][stream.rows.player])
+            ago = ((log.end - stream.time) / engine.scaler.unit).astype(real()) + rows.length
+            parts.append((rows, ago))
+        self.rows, self.ago = devices.join(parts)
         self.traits = engine.scaler.traits(everyone)
         self.size, lanes = len(self.rows.player), _lanes()
         self.starts = np.arange(lanes) * self.size // lanes
@@ -146,4 +160,4 @@ class Ring:
         rows = devices.take(self.rows, places)
         rows.reset[0] |= number == 0
         uniforms = np.random.default_rng([seed, number]).random(places.size, real())
-        return Batch(rows, self.traits[:, rows.player], uniforms)
+        return Batch(rows, self.traits[:, rows.player], uniforms, self.ago[places.ravel()])

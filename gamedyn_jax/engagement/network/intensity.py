@@ -13,7 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from gamedyn_jax.engagement.network.attention import contributions
-from gamedyn_jax.engagement.network.layers import Dense
+from gamedyn_jax.engagement.network.layers import Dense, add_up
 from gamedyn_jax.engagement.schema import Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -111,12 +111,12 @@ class Intensity(nnx.Module):
 def _monotone_terms(hazard: Hazard, at: Moment, spec: Spec, scales: Scales) -> Array:
     """The sum of the terms that are monotone in time."""
     decay = hazard.rate[:, None] * at.age[None]
-    total = contributions(hazard.log_weight[:, None], hazard.value[:, None], decay).sum(0)
+    total = add_up(contributions(hazard.log_weight[:, None], hazard.value[:, None], decay))
     if spec.knots or spec.fading:
         spacing = knot_spacing(spec.knots, scales)
         position = jnp.log1p(at.silence / scales.shortest) / spacing
         passed = jnp.clip(position[None] - jnp.arange(spec.knots)[:, None, None], 0, 1)
-        total += (hazard.slopes[:, None] * passed).sum(0)
+        total += add_up(hazard.slopes[:, None] * passed)
         total -= hazard.fading[None] * spacing * jnp.maximum(position - spec.knots, 0)
     return total
 
@@ -132,7 +132,7 @@ def logit(
     """The timing logit."""
     total = hazard.level[None] + _monotone_terms(hazard, at, spec, scales)
     if schema.harmonics:
-        rhythm = (hazard.rhythm[:, None] * waves(at.phase, schema.harmonics)).sum(0)
+        rhythm = add_up(hazard.rhythm[:, None] * waves(at.phase, schema.harmonics))
         total += rhythm * _rhythm_strength(hazard, at)
     return total
 

@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, Float
 
 _TINY = 1e-18
 """A floor on probabilities whose inverse square, in a second derivative, fits in float32."""
+_WIDEST = 1.5
+"""A wider log-normal would owe its mean to a tail that the data cannot pin down."""
 _NARROW = 0.02
 """Below this width in standard deviations, a tick's probability is its density times its width."""
 
@@ -20,7 +22,11 @@ def _components(size: Array, shape: Array, center: Array, spread: Array) -> tupl
     """Weights, means and standard deviations; the last are bounded, so atoms cannot blow up."""
     weights, offsets, widths = jnp.split(shape, 3)
     means = center + spread * (size[None] + offsets)
-    return jax.nn.softmax(weights, 0), means, spread * (0.03 + 1.97 * jax.nn.sigmoid(widths))
+    return (
+        jax.nn.softmax(weights, 0),
+        means,
+        jnp.minimum(2 * spread, _WIDEST) * (0.02 + 0.98 * jax.nn.sigmoid(widths)),
+    )
 
 
 def _upper_tail(z: Array) -> Array:

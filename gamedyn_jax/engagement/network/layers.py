@@ -1,5 +1,6 @@
-"""A dense layer for arrays whose lanes are on the last axis."""
+"""Building blocks for arrays whose lanes are on the last axis."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -15,3 +16,12 @@ class Dense(nnx.Module):
     def __call__(self, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
         y = self.kernel[...] @ x
         return y if self.bias is None else y + self.bias[...][:, None]
+
+
+@jax.custom_jvp
+def add_up(terms: Float[Array, "terms *shape"]) -> Float[Array, "*shape"]:
+    """`terms.sum(0)` for a few terms. Written out, the sum is vectorised over lanes on a CPU."""
+    return sum(terms[1:], terms[0]) if len(terms) else terms.sum(0)
+
+
+add_up.defjvps(lambda tangent, *_: tangent.sum(0))

@@ -13,7 +13,7 @@ from gamedyn_jax.engagement.schema import Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
 _IMPOSSIBLE = 40.0
-_HEADROOM = 1.5
+_HEADROOM = 1.25
 """Simulated sizes stop at this multiple of the largest in training, so that means stay finite."""
 
 Outputs = tuple[Float[Array, "outputs lanes"], ...]
