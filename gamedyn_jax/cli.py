@@ -258,6 +258,9 @@ def _forecast(
         _show("Against what happened: errors per player, and of the total", scores[columns])
     elif before is not None:
         print("\nThe log ends before the horizon does, so the forecast cannot be checked.")
+    if out is not None:
+        later = None if before is None else log
+        gamedyn_jax.report.write_forecast_report(out / "report.html", past, model, result, later)
     _say_where(out)
 
 
@@ -285,6 +288,8 @@ def _levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
         print(f"\n{model.record.players_in_warmup:,} players did not complete the warm-up.")
     if not model.converged:
         print(f"\n{model.record.problem}")
+    if out is not None:
+        gamedyn_jax.report.write_levels_report(out / "report.html", panel, model)
     _say_where(out)
 
 

@@ -43,6 +43,8 @@ def test_demo_prints_a_forecast_and_the_classes(run, home):
         assert heading in printed
     assert isinstance(gamedyn_jax.load("out/forecast/model.gamedyn"), engagement.Model)
     assert isinstance(gamedyn_jax.load("out/levels/model.gamedyn"), progression.Model)
+    assert "a fair test" in (home / "out/forecast/report.html").read_text("utf-8")
+    assert "Why they quit" in (home / "out/levels/report.html").read_text("utf-8")
 
 
 def test_forecast_writes_what_the_library_gives(run, home):
