@@ -187,7 +187,7 @@ class EffectsModel:
         """
         sites = draws.get_samples(group_by_chain=True) if isinstance(draws, MCMC) else draws
         shape = len(self.behaviours), len(self.likelihood.players)
-        if np.shape(sites.get("effects"))[2:] != shape or sites.keys() - _DIMENSIONS.keys():
+        if np.shape(sites.get("effects", ()))[2:] != shape or sites.keys() - _DIMENSIONS.keys():
             raise InputError(
                 "Give an MCMC that has run this model, or its samples with group_by_chain=True. "
                 "For a model of your own, use `arviz.from_numpyro`."
@@ -219,7 +219,7 @@ class NetworkModel:
         network, effects = model.parameters
         self.behaviours = list(self.data.schema.behaviours)
         weights, self._network = ravel_pytree(network)
-        self.start = {
+        self.start: dict[str, Any] = {
             "weights": weights,
             "effects": np.stack([effects[name] for name in self.behaviours]),
         }
