@@ -49,11 +49,11 @@ def cross_validate(panel: Panel, classes: list[int]) -> None:
     losses = pd.concat(scored)
     print(f"Log loss per decision, {FOLDS}-fold by player, {len(losses):,} decisions")
     for name in losses:
-        gap = (losses[name] - losses["probit"]).groupby("player").sum()
+        gap = (losses[name] - losses["rate per level"]).groupby("player").sum()
         error = gap.std() * np.sqrt(len(gap)) / len(losses)
         print(
             f"  {name:<15}{losses[name].mean():.4f}   "
-            f"less the probit's: {gap.sum() / len(losses):+.4f} +- {error:.4f}"
+            f"less one rate per level's: {gap.sum() / len(losses):+.4f} +- {error:.4f}"
         )
 
 

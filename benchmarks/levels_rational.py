@@ -2,7 +2,7 @@
 
     python benchmarks/levels_rational.py
 
-One finer solution is the same solver with 32 times the paths. The other shares nothing with it but
+One finer solution is the same solver with 4 times the paths. The other shares nothing with it but
 the beliefs: value iteration on a large cloud of states, with Gauss-Hermite expectations.
 """
 
@@ -34,7 +34,7 @@ CASES = {
         (0.961, -0.713, -2.946, -0.248, 0.361, -0.025, 2.619, 0.418, 1.46, 0.592),
     ),
 }
-CLOUD, FEATURES = 12_000, 300
+CLOUD, FEATURES = 30_000, 500
 
 
 def value_iteration(own: dict[str, float], panel: Panel, spec: Spec) -> np.ndarray:

@@ -14,6 +14,7 @@ from gamedyn_jax.progression.packing import decision_counts
 from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.parameters import Parameters
 from gamedyn_jax.progression.priors import layout
+from gamedyn_jax.progression.spec import Spec
 
 # Pareto smoothing is unreliable for a player whose tail index is above this.
 MAX_PARETO_K = 0.7
@@ -23,11 +24,11 @@ def pointwise(estimate: Estimate, panel: Panel) -> tuple[np.ndarray, np.ndarray]
     """Each player's log-likelihood at the mode, and `(draws, players)` under the posterior."""
     points = estimate.points_for(panel)
 
-    def terms(parameters: Parameters) -> np.ndarray:
-        return np.asarray(log_likelihood(parameters, panel, estimate.spec, points), float)
+    def terms(parameters: Parameters, spec: Spec = estimate.spec.coarse) -> np.ndarray:
+        return np.asarray(log_likelihood(parameters, panel, spec, points), float)
 
-    at_mode = terms(estimate.parameters)
-    count = max(estimate.affordable_draws(panel, 1000, budget=1e9), 50)
+    at_mode = terms(estimate.parameters, estimate.spec)
+    count = max(estimate.coarse().affordable_draws(panel, 1000, budget=1e9), 50)
     departures = estimate.deviations(terms, count)
     if estimate.record.method == "map":
         # The delta method keeps the linear term. The quadratic one averages half its variance.

@@ -162,14 +162,14 @@ def optimize_points(
     max_change = checked_number("max_change", max_change, float, 0, 100)
     if floor is not None:
         floor = checked_number("floor", floor, float, 0, 100)
-    spec, simulator = estimate.spec, Simulator(estimate, panel, [seed, 1])
+    spec, simulator = estimate.spec.coarse, Simulator(estimate, panel, [seed, 1])
     if simulator.steps > MAX_OPTIMIZED_LEVELS:
         raise InputError(f"optimize_points handles up to {MAX_OPTIMIZED_LEVELS:,} levels.")
     current = simulator.points[spec.warmup :]
     warmup = _warmup_totals(simulator, panel, simulator.points)
     goal = QUANTITIES.index(objective)
     quantities = (goal,) if floor is None else (goal, 1 - goal)
-    cohorts = simulator.cohorts(int(np.clip(simulator.affordable // 50, 1, 4)))
+    cohorts = simulator.cohorts(int(np.clip(simulator.affordable // 50, 1, 2)))
     draws = estimate.typical(8)
     pairs = [
         (draws[index % len(draws)], cohorts[index % len(cohorts)])
@@ -198,12 +198,15 @@ def optimize_points(
         scale = 1 / max(np.abs(slopes[0]).mean(), 1e-4 * now[0])
         constraints: list[Any] = [optimize.LinearConstraint(share, 1, 1)]
         if floor is not None:
+            stiffness = (
+                simulator.steps
+            )  # the tolerance below grows with the game; the floor's must not
             constraints.append(
                 optimize.NonlinearConstraint(
-                    lambda ratio: measure(ratio)[0][1] / now[1],
-                    floor,
+                    lambda ratio: stiffness * measure(ratio)[0][1] / now[1],
+                    stiffness * floor,
                     np.inf,
-                    jac=lambda ratio: measure(ratio)[1][1] / now[1],
+                    jac=lambda ratio: stiffness * measure(ratio)[1][1] / now[1],
                 )
             )
         ratio = optimize.minimize(
@@ -213,7 +216,7 @@ def optimize_points(
             method="SLSQP",
             bounds=optimize.Bounds(lowest * same, (1 + max_change) * same),
             constraints=constraints,
-            options={"maxiter": 40, "ftol": 1e-5},
+            options={"maxiter": 40, "ftol": 1e-4 * simulator.steps},
         ).x.clip(lowest, 1 + max_change)
         reached = measure(ratio)[0] / now
     if floor is not None and reached[1] < floor - 1e-3:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -98,6 +98,10 @@ class Estimate:
                 "Read the panel without points, or fit again with them."
             )
         return panel.points
+
+    def coarse(self) -> "Estimate":
+        """The same under `spec.coarse`."""
+        return replace(self, spec=self.spec.coarse)
 
     def plan_for(self, panel: Panel) -> Plan:
         """How to solve `panel`'s game."""

@@ -93,7 +93,7 @@ def simulate_panel(
         rows = np.minimum(np.arange(first, first + batch), players - 1)
         own = Beliefs(*(field[rows] for field in beliefs))
         cohort = make_cohort(own, np.ones(batch), rows, rng.standard_normal((steps, batch)))
-        paths = jax.device_get(simulate_paths(parameters, cohort, log_points, spec, plan))
+        paths = jax.device_get(simulate_paths(parameters, cohort, log_points, spec.coarse, plan))
         real = np.arange(min(batch, players - first))
         chosen = classes[rows[real]], slice(None), real
         plays = np.cumprod(rng.random((len(real), steps)) < paths.play[chosen], axis=1)

@@ -1,6 +1,7 @@
 """A posterior as the xarray tree that ArviZ reads."""
 
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -55,3 +56,12 @@ def to_datatree(estimate: Estimate, panel: Panel | None, thin: int) -> "xarray.D
             {"players": ("player", panel.completed[modelled])}, players
         )
     return xarray.DataTree.from_dict(groups)
+
+
+def for_arviz(tree: "xarray.DataTree") -> Any:
+    """The tree in the form that the installed ArviZ, if any, reads."""
+    if find_spec("arviz") is None:
+        return tree
+    import arviz
+
+    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree

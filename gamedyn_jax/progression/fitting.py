@@ -91,7 +91,7 @@ def fit(
     # Classes may trade places unless a prior tells them apart.
     alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
     try:
-        target = make_target(panel, spec, points, chosen, devices)
+        target = make_target(panel, spec.coarse, points, chosen, devices)
         mode = find_mode(panel, target, points, seed, kept, progress)
         point = parameters_at(mode.position, chosen, spec, steps)
         if (length := lookahead(spec, steps, point)) > target.plan.length:

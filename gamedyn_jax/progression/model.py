@@ -67,7 +67,10 @@ class Model(Estimate):
         return self._marked(pd.DataFrame(frame | {"log_likelihood": np.asarray(terms, float)}))
 
     def decisions(self, panel: Panel) -> pd.DataFrame:
-        """player, level, played, and the probability of playing given earlier levels only."""
+        """player, level, played, and the probability of playing given earlier levels only.
+
+        The probability allows for uncertainty in the parameters, after "map" too.
+        """
         return self._marked(summaries.decisions(self, panel))
 
     def classes(self, panel: Panel) -> pd.DataFrame:
@@ -146,9 +149,13 @@ class Model(Estimate):
         )
         return replace(found, effect=self._marked(found.effect))
 
-    def to_arviz(self, panel: Panel | None = None, thin: int = 1) -> "xarray.DataTree":
-        """The posterior for ArviZ; given a panel, with a log-likelihood for each player."""
+    def to_datatree(self, panel: Panel | None = None, thin: int = 1) -> "xarray.DataTree":
+        """The posterior with named dimensions; given a panel, also each player's likelihood."""
         return export.to_datatree(self, panel, check_count("thin", thin))
+
+    def to_arviz(self, panel: Panel | None = None, thin: int = 1) -> Any:
+        """`to_datatree`, converted to `InferenceData` if the installed ArviZ is older than 1.0."""
+        return export.for_arviz(self.to_datatree(panel, thin))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with every setting and no player's data; `gamedyn_jax.load` reads it."""

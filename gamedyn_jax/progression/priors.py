@@ -173,8 +173,12 @@ class PackedPriors(Mapping):
 
 def describe(prior: dist.Distribution) -> str:
     """A prior's family and numbers, for the record of a fit."""
-    numbers = jax.tree.map(lambda leaf: np.asarray(leaf, float).round(6).tolist(), _by_name(prior))
-    return f"{type(prior).__name__}({', '.join(f'{k}={v}' for k, v in numbers.items())})"
+    numbers = [
+        f"{name}={np.asarray(leaf, float).round(6).tolist()}"
+        for name, value in _by_name(prior).items()
+        for leaf in jax.tree.leaves(value)
+    ]
+    return f"{type(prior).__name__}({', '.join(numbers)})"
 
 
 def expanded(prior: dist.Distribution, shape: tuple[int]) -> dist.Distribution:

@@ -26,7 +26,8 @@ class Simulator:
     """Cohorts of new players for one estimate and panel, in batches of one shape."""
 
     def __init__(self, estimate: Estimate, panel: Panel, seed: int | list[int]) -> None:
-        self.estimate, self.points = estimate, estimate.points_for(panel)
+        estimate = self.estimate = estimate.coarse()
+        self.points = estimate.points_for(panel)
         self.plan = estimate.plan_for(panel)
         self.standing = after_warmup(panel, estimate.spec, self.points)
         self.steps = panel.levels - estimate.spec.warmup
@@ -91,7 +92,7 @@ def class_survival(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
 
 def outlook(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
     """For each active player, the chance of quitting next and the expected levels still to come."""
-    spec, points, plan = estimate.spec, estimate.points_for(panel), estimate.plan_for(panel)
+    spec, points, plan = estimate.spec.coarse, estimate.points_for(panel), estimate.plan_for(panel)
     steps, log_points = panel.levels - spec.warmup, np.log(points[spec.warmup :])
     waiting, completed = panel.active & ~panel.finished, panel.completed
     modelled = waiting & (completed >= spec.warmup)

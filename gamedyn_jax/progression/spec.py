@@ -1,6 +1,6 @@
 """Which variant of the model to use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -34,6 +34,7 @@ class Spec:
         utility: "log" for Eq. 1, or "quadratic" for `beta O - kappa O^2`.
         tolerance: The most that cutting the look-ahead may change a value of playing.
         rational_paths: Belief paths per decision under rational expectations; an even number.
+            Fits and simulations, in which the error averages out, use a 16th, but at least 32.
     """
 
     classes: int = 2
@@ -46,7 +47,7 @@ class Spec:
     trends: str = "linear"
     utility: str = "log"
     tolerance: float = 1e-3
-    rational_paths: int = 64
+    rational_paths: int = 512
 
     def __post_init__(self) -> None:
         self._check_number("classes", int, 1, LIMITS["classes"])
@@ -98,9 +99,16 @@ class Spec:
         return tuple(kind.startswith("rational") for kind in self.expectations)
 
     @property
+    def coarse(self) -> "Spec":
+        """The spec for sums over many decisions, which need fewer rational paths."""
+        if not any(self.rational) or self.rational_paths <= 32:
+            return self
+        return replace(self, rational_paths=max(32, self.rational_paths // 32 * 2))
+
+    @property
     def width(self) -> int:
         """Roughly the solver's work for each decision and imagined level, in bounded classes."""
-        return sum(4 * self.rational_paths if rational else 1 for rational in self.rational)
+        return sum(6 * self.rational_paths if rational else 1 for rational in self.rational)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -81,11 +81,21 @@ def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     last, following = efficiency[entry - 1], efficiency[np.where(played, entry, 0)]
     first = np.repeat(counts.cumsum() - counts, counts)
 
+    # After "map", a value of playing is uncertain, most of all near a wall of imagined cost that
+    # the training panel never met. For a probit, normal uncertainty just widens the noise.
+    noise: Any = 1.0
+    if estimate.record.method == "map":
+        count = estimate.coarse().affordable_draws(panel, 64)
+        moves = estimate.deviations(
+            lambda at: solve(at, data, spec.coarse, plan)[0][:, rows], count
+        )
+        noise = np.sqrt(1 + moves.var(0))
+
     def probability(parameters: Parameters) -> np.ndarray:
         def own(value: np.ndarray) -> np.ndarray:
             return value[:, None] if value.ndim == 1 else value[player].T
 
-        values = solve(parameters, data, spec, plan)[0][:, rows].astype(float)
+        values = solve(parameters, data, spec, plan)[0][:, rows].astype(float) / noise
         error = following - own(parameters.baseline) - own(parameters.persistence) * last
         variance = own(parameters.variance)
         evidence = special.log_ndtr(values) - 0.5 * (np.log(variance) + error**2 / variance)

@@ -81,7 +81,7 @@ def test_the_public_model_and_log_density_are_what_fit_maximises(level_panel, ma
         lambda at: numpyro_density(progression.numpyro_model, (level_panel, PLAIN), {}, at)[0]
     )
     jacobian = np.log(sites["share"]).sum() + np.log(sites["variance"]).sum()
-    assert value == pytest.approx(joint(sites) + jacobian, abs=0.02)
+    assert float(value) == pytest.approx(float(joint(sites)) + jacobian, abs=0.02)
     assert np.isfinite(gradient).all()
     assert joint(map_model.parameters.present()) > joint(sites)
 

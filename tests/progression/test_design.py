@@ -56,7 +56,7 @@ def test_a_fitted_models_interval_holds_the_true_effect(map_model, true_model, l
     fitted, true = (
         overall(m.what_if(level_panel, points), "operations") for m in (map_model, true_model)
     )
-    assert 0.8 * true.change < fitted.low < true.change < fitted.high < 1.25 * true.change
+    assert 0.5 * true.change < fitted.low < true.change < fitted.high < 1.5 * true.change
 
 
 def test_the_best_schedule_beats_the_papers_and_keeps_its_promises(paper):

@@ -69,14 +69,12 @@ def test_arviz_reads_the_posterior_and_agrees_on_its_diagnostics(posterior, leve
     arviz = pytest.importorskip("arviz")
     tree = posterior.to_arviz(level_panel)
     assert tree["posterior"]["gain"].dims == ("chain", "draw", "class")
-    assert list(tree["log_likelihood"]["player"]) == list(level_panel.players)
+    assert list(tree["log_likelihood"]["player"].values) == list(level_panel.players)
     table = posterior.summary().set_index("parameter").loc["optimism"]
     np.testing.assert_allclose(arviz.rhat(tree)["optimism"], table.r_hat, atol=2e-3)
     np.testing.assert_allclose(arviz.ess(tree)["optimism"], table.ess, rtol=0.15)
     row = progression.compare({"model": posterior}, level_panel).iloc[0]
-    loo = arviz.loo(
-        tree if hasattr(arviz, "arviz_stats") else arviz.convert_to_inference_data(tree)
-    )
+    loo = arviz.loo(tree)
     assert row.loo == pytest.approx(
         -2 * (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo), abs=3
     )
