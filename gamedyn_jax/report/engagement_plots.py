@@ -67,7 +67,7 @@ def plot_forecast(
             size = 4 if len(frame) < 60 else 1.5
             at = drawing.times(frame["day"])
             ax.plot(at, frame[quantity], line + marker, color=colour, markersize=size, label=label)
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1.06 * ax.dataLim.ymax or 1)
     name = "active players" if quantity == "active_players" else quantity
     return drawing.finish(ax, drawing.time_axis(ax, x), name)
 

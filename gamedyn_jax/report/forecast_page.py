@@ -170,7 +170,7 @@ class _Report:
             "Method": scores["method"],
             "Error per player (RMSE)": scores["rmse"],
             "Error of the total": scores["total_error"].map(partial(share, signed=True)),
-            "This model is": np.where(scores["method"] == "this model", "", verdict),
+            "Per player, this model is": np.where(scores["method"] == "this model", "", verdict),
         }
         fitted = self.model.fitted
         leaked = fitted.saw_beyond(np.arange(len(fitted.players)), self.log.end).any()
@@ -224,7 +224,7 @@ class _Report:
                 "On the log itself, so in-sample: the share of gaps between activities below any "
                 f"length is within {100 * residuals.statistic:.1f} percentage points of what the "
                 f"model expects ({self._of_sample()}). That is "
-                f"{'more than chance explains' if residuals.p_value < 0.05 else 'within chance'}."
+                f"{'a real misfit, not chance' if residuals.p_value < 0.05 else 'within chance'}."
             )
             parts += [text, pictures]
         return Section("How well the model fits", parts)

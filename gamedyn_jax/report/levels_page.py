@@ -75,6 +75,8 @@ class _Report:
             f"Of {len(panel.players):,} players, {share(panel.finished.mean())} finished all "
             f"{panel.levels:,} levels and {share(panel.quit.mean())} quit."
         )
+        if playing := (panel.active & ~panel.finished).mean():
+            text += f" The other {share(playing)} are still playing."
         if panel.quit.any():
             level = int(np.quantile(panel.completed[panel.quit], 0.5, method="inverted_cdf")) + 1
             text += f" Half of those who quit were gone by level {level:,}."
@@ -233,7 +235,7 @@ class _Report:
         low, high = (effect[end] / effect["baseline"] for end in ("low", "high"))
         signed = partial(share, signed=True)
         table = {
-            "Per player": effect["quantity"],
+            "Per player past the warm-up": effect["quantity"],
             "Now": effect["baseline"],
             "Optimised": effect["scenario"],
             "Change": effect["relative"].map(signed),
