@@ -1,0 +1,38 @@
+"""Every Python example of the manual runs, and every link within it leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def over(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@over([page for page in PAGES if "```python" in page.read_text("utf-8")])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
+    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
+    examples = list(EXAMPLE.finditer(text))
+    assert len(examples) == text.count("```python"), "An indented example would not be run."
+    try:
+        for example in examples:
+            # Leading lines make a traceback point at the page's own line.
+            source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
+            exec(compile(source, str(page), "exec"), names)
+    finally:
+        pyplot.close("all")
+
+
+@over(PAGES)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []
