@@ -1,23 +1,19 @@
-"""A direct regression of the next weeks on recent activity, which simulations are drawn toward.
+"""A direct regression of the next weeks on recent activity, which forecasts are drawn toward.
 
 The network is trained one activity ahead. Fed its own output for weeks, it compounds small errors,
-most of all for heavy players. A non-negative regression on decayed sums is fitted at the distance
-of a forecast, and errs differently. Before a forecast, a short pilot simulation is compared with
-it, and each player's effects are shifted so that the forecast lands about half way between them.
+most of all for heavy players. This non-negative regression on decayed sums is fitted at the
+distance of a forecast, and errs differently.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
 from gamedyn_jax.core import devices
-from gamedyn_jax.engagement import packing, tally
+from gamedyn_jax.engagement import packing
 from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.replay import Engine
-from gamedyn_jax.engagement.rollout import Plan, Rollout
 from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import ACTIVITY
 
@@ -26,12 +22,8 @@ _MEMORIES = np.array([1 / 14, 1 / 5, 1 / 2, 1.2, 3, 8])
 _CUTOFFS = 24
 _FEWEST_CASES = 200
 _MOST_ACTIVITIES = 300_000
-_PILOT_PATHS = 32
-_BUSY = 2.0
-"""Players expected to have fewer activities than this within the reach are left to the network."""
-_SIZE_FEEDBACK = 1.5
-"""Roughly how much history amplifies a shift of a log size."""
-_LARGEST_SHIFT = 0.5
+_SATURATION = 100.0
+"""Each rate is also an input in a form that levels off at this many activities within the reach."""
 
 
 class Recent(NamedTuple):
@@ -51,9 +43,13 @@ class _Entries(NamedTuple):
     amounts: np.ndarray
 
 
-def _reach(scaler: Scaler) -> float:
-    """How far ahead the regression looks: whole weeks, so that the weekday does not matter."""
-    return scaler.week * (2 if scaler.window >= 4 * scaler.week else 1)
+def reach_of(scaler: Scaler) -> float:
+    """How far ahead the regression looks: two weeks, or a few usual gaps, and at most a third of the window.
+
+    It is whole weeks, so that the weekday does not matter.
+    """
+    weeks = max(round(3 * scaler.unit / scaler.week), 2)
+    return scaler.week * max(min(weeks, round(scaler.window / 3 / scaler.week)), 1)
 
 
 def _entries(stream: packing.Stream, scaler: Scaler) -> _Entries:
@@ -81,7 +77,7 @@ def recent(
     stream: packing.Stream, scaler: Scaler, time: np.ndarray, before: Recent | None
 ) -> Recent:
     """The sums at `time`, from the stream's activities and the sums `before` them."""
-    reach = _reach(scaler)
+    reach = reach_of(scaler)
     sums, arrival = (
         _decayed(_entries(stream, scaler), time, reach),
         stream.entered[stream.offsets[:-1]],
@@ -98,13 +94,14 @@ def _inputs(seen: Recent, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """(quantities, inputs, players) rates per reach, and who has been around for less than one."""
     tenure, memories = (seen.time - seen.arrival) / reach, _MEMORIES[:, None]
     rates = seen.sums / (memories * -np.expm1(-(tenure + 1 / 7) / memories))
-    return np.stack([np.concatenate([rates[0], own]) for own in rates[1:]]), tenure < 1
+    plain = np.stack([np.concatenate([rates[0], own]) for own in rates[1:]])
+    return np.concatenate([plain / (1 + plain / _SATURATION), plain], axis=1), tenure < 1
 
 
 def fit(engine: Engine, log: Log) -> np.ndarray:
     """(2, quantities, inputs) coefficients for established and for new players; NaN if unknown."""
-    scaler, reach = engine.scaler, _reach(engine.scaler)
-    coefficients = np.full((2, 1 + len(scaler.ticks), 2 * len(_MEMORIES)), np.nan)
+    scaler, reach = engine.scaler, reach_of(engine.scaler)
+    coefficients = np.full((2, 1 + len(scaler.ticks), 4 * len(_MEMORIES)), np.nan)
     first, last = scaler.opened + reach / 3, log.end - reach
     if not engine.spec.anchored or last - first < reach / 2:
         return coefficients
@@ -133,59 +130,7 @@ def fit(engine: Engine, log: Log) -> np.ndarray:
     return coefficients
 
 
-def _usual(calendar: Calendar | None, now: float, reach: float) -> Calendar | None:
-    """The calendar with its last reach repeated, which is the future that the regression assumes."""
-    if calendar is None:
-        return None
-    past = calendar.time < now
-    again = past & (calendar.time >= now - reach)
-    time = np.append(calendar.time[past], calendar.time[again] + reach)
-    return replace(
-        calendar, time=time, marks=np.vstack([calendar.marks[past], calendar.marks[again]])
-    )
-
-
-def anchored(engine: Engine, coefficients: np.ndarray, seen: Recent, plan: Plan) -> Plan:
-    """`plan` with its players' effects shifted toward the regression."""
-    scaler, reach, (side,) = engine.scaler, _reach(engine.scaler), plan.sides
-    inputs, new = _inputs(seen, reach)
-    direct = np.where(new, *np.einsum("gqi,qip->gqp", coefficients[::-1], inputs))
-    busy = np.flatnonzero(direct[0] >= _BUSY)
-    if not len(busy):
-        return plan
-    origin = plan.origin[busy]
-    pilot = Plan(
-        [devices.take(side, busy)],
-        [_usual(plan.calendars[0], origin.max(), reach)],
-        origin,
-        origin + reach,
-        ~plan.keys[busy],
-        _PILOT_PATHS,
-        plan.seed,
-        0 * plan.shocks,
-    )
-    simulated, variance = devices.join(
-        [
-            (sums[: len(direct), 0].mean(-1), sums[0, 0].var(-1))
-            for _, sums in tally.path_sums(Rollout(engine, pilot))
-        ]
-    )
-    # History amplifies a shift of the timing logit as it does noise: in a self-exciting process,
-    # by the square root of the count's variance over its mean.
-    feedback = np.sqrt(np.maximum(variance / (simulated[0] + 0.1), 1))
-    simulated[1:] /= (np.array(scaler.mean) * scaler.ticks)[:, None]
-    __import__("os").environ.get("V") and print(
-        "direct/sim",
-        (direct[:, busy].sum(1) / simulated.sum(1)).round(2),
-        direct[0].sum().round(),
-        np.median(feedback),
-    )
-    wanted = np.log(0.5 + 0.5 * (direct[:, busy] + 1) / (simulated + 1))
-    wanted[1:] -= wanted[0]
-    wanted = np.clip(wanted, -_LARGEST_SHIFT, _LARGEST_SHIFT)
-    effects = side.player.effects.copy()
-    effects[0, busy] += wanted[0] / feedback
-    for index, mark in enumerate(engine.schema.marks):
-        scale = scaler.spread[index] if mark.law == "log-normal" else 1.0
-        effects[2 + 2 * index, busy] += wanted[1 + index] / _SIZE_FEEDBACK / scale
-    return plan._replace(sides=[side._replace(player=side.player._replace(effects=effects))])
+def predict(scaler: Scaler, coefficients: np.ndarray, seen: Recent) -> np.ndarray:
+    """(quantities, players) sums within the reach, with marks in multiples of their means."""
+    inputs, new = _inputs(seen, reach_of(scaler))
+    return np.where(new, *np.einsum("gqi,qip->gqp", coefficients[::-1], inputs))

@@ -12,12 +12,12 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
-from gamedyn_jax.engagement import anchor, drift, tally
+from gamedyn_jax.engagement import drift, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.resolution import id_hashes
-from gamedyn_jax.engagement.rollout import Plan, Rollout, Side
+from gamedyn_jax.engagement.reweighting import Reweighted
+from gamedyn_jax.engagement.rollout import Plan, Side
 from gamedyn_jax.engagement.state import State, checked, state_of
 
 _COUNT_CELLS = 1 << 25
@@ -41,8 +41,7 @@ class Forecast:
     simulated_events: int
     capped_paths: int
     """Paths that were cut short at `max_activities`."""
-    _engine: Engine = field(repr=False)
-    _plan: Plan = field(repr=False)
+    _source: tuple[Fitted, State, Plan] = field(repr=False)
 
     def by(
         self, segments: pd.DataFrame | pd.Series | Mapping[Any, Any] | np.ndarray
@@ -53,11 +52,13 @@ class Forecast:
         labels, or labels in the order of `players`. The same paths are simulated again.
         """
         codes, labels = segment_codes(segments, self.players["player"].to_numpy())
-        edges = np.array([self._plan.origin.min(), self._plan.end.max()])
-        population = tally.Population(self._engine.schema, self._plan, edges, codes)
-        for _ in tally.path_sums(Rollout(self._engine, self._plan), population):
+        rollout = Reweighted(*self._source)
+        plan, schema = rollout.plan, rollout.engine.schema
+        edges = np.array([plan.origin.min(), plan.end.max()])
+        population = tally.Population(schema, plan, edges, codes)
+        for _ in tally.path_sums(rollout, population):
             pass
-        names = tally.quantities(self._engine.schema)
+        names = tally.quantities(schema)
         index = pd.MultiIndex.from_product([labels, names], names=["segment", "quantity"])
         return _summary(population.sums[:, 0, :, 0].swapaxes(0, 1), index)
 
@@ -135,16 +136,16 @@ def plan_ahead(
     shocks = drift.shocks(
         fitted.drift, span / (fitted.trained_until.max() - fitted.engine.scaler.opened)
     )
-    plan = plan_of(state, state.until + span, paths, seed, shocks, most)
-    return state, anchor.anchored(fitted.engine, fitted.anchor, state.recent, plan)
+    return state, plan_of(state, state.until + span, paths, seed, shocks, most)
 
 
-def forecast(engine: Engine, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:
+def forecast(fitted: Fitted, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:
     """Simulate `plan` and summarise it."""
+    engine = fitted.engine
     names, players = tally.quantities(engine.schema), len(state.players)
     edges = state.clock.day_edges(plan.origin.min(), plan.end.max())
     population = tally.Population(engine.schema, plan, edges, np.zeros(players, int))
-    rollout, parts, counts = Rollout(engine, plan), [], []
+    rollout, parts, counts = Reweighted(fitted, state, plan), [], []
     widest = max(_COUNT_CELLS // players, 32)
     with progress_bar(players, "Forecasting", progress) as bar:
         for _, sums in tally.path_sums(rollout, population):
@@ -170,6 +171,5 @@ def forecast(engine: Engine, state: State, plan: Plan, horizon: Any, progress: b
         paths=plan.paths,
         simulated_events=rollout.events,
         capped_paths=rollout.capped,
-        _engine=engine,
-        _plan=plan,
+        _source=(fitted, state, plan),
     )

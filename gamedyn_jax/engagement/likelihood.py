@@ -1,6 +1,5 @@
 """The censored likelihood (EC.8), as pure functions of packed players."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -145,7 +144,6 @@ def scan_rows(
     A player begins with their `saved` memory, laid out like `players`, or with an empty one.
     """
 
-    @partial(jax.checkpoint, prevent_cse=False)
     def step(memory: Memory, inputs: tuple[Row, Player, Memory | None]) -> tuple[Memory, Memory]:
         row, player, first = inputs
         memory = select(row.reset, first or network.empty(len(row.reset)), memory)

@@ -68,7 +68,7 @@ class Model:
         state, plan = forecasting.plan_ahead(
             self.fitted, past, horizon, paths, seed, max_activities
         )
-        return forecasting.forecast(self.fitted.engine, state, plan, horizon, progress)
+        return forecasting.forecast(self.fitted, state, plan, horizon, progress)
 
     def simulate(
         self,
@@ -82,7 +82,7 @@ class Model:
     ) -> pd.DataFrame:
         """A row per simulated activity: player, path, time, end, hours and each mark.
 
-        From the "end" of the log, these are the paths that `forecast` summarises (default horizon:
+        From the "end" of the log, these are the paths that `forecast` reweights (default horizon:
         14 days). From each player's "first_activity", which is kept, the log is simulated again, to
         its own end unless a `horizon` is given.
         """

@@ -23,7 +23,7 @@ from gamedyn_jax.engagement.simulation import Arm, Drawn, Lanes, Queue, Span, Wo
 MOST_ACTIVITIES = 10_000
 """The default cap on one path's activities."""
 _QUEUE = 4096
-_JOBS = 1 << 20
+_JOBS = 1 << 17
 """At most this many paths are tallied at once, so memory does not grow as players times paths."""
 _SCENARIOS = 256
 

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,14 +17,18 @@ from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine, Seen
 from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Player
-from gamedyn_jax.engagement.training import Ring, X
+from gamedyn_jax.engagement.training import Ring
 
-_RATE = X("LR", 0.01)
+_RATE = 0.01
+_PRIOR_ACTIVITIES = 4000
+"""Weight decay is this over the log's activities: a fixed prior, which more data outweighs."""
 _ROUND = (30, 300)
 """Validation comes after every pass, but after no fewer and no more updates than these."""
-_PATIENCE = X("PAT", 4)
-_TOLERANCE = X("TOL", 0.001)
+_PATIENCE = 4
+_TOLERANCE = 0.001
 """A smaller gain in log-likelihood per activity does not count as progress."""
+_FINISH = 0.5
+"""The length of the finish, as a share of the search up to its best round."""
 _MOST_ROUNDS = 200
 _HELD_OUT = 0.15
 _MOST_HELD_OUT = 40_000
@@ -104,7 +109,7 @@ class Run:
         self.best = self.learner.flat
         self.progress = Progress(searching=epochs is None)
         self.identity = repr((engine.spec, engine.scaler, len(log), log.start.sum(), seed, epochs))
-        if checkpoint is not None and os.path.exists(os.path.expanduser(checkpoint)):  # noqa: PTH110, PTH111
+        if checkpoint is not None and Path(checkpoint).expanduser().exists():
             self._resume(checkpoint)
         self._clocks = time.perf_counter(), time.process_time()
         self._saved = -np.inf
@@ -141,7 +146,7 @@ class Run:
                 self.best = self.learner.average
             self._record(ring, updates, score)
         self.learner = self.learner._replace(flat=self.best)
-        progress.finish = max(int(progress.best_batches * X("FIN", 0.5)), updates)
+        progress.finish = max(int(progress.best_batches * _FINISH), updates)
         progress.searching, progress.batches = False, 0
 
     def _finish(self) -> None:
@@ -160,16 +165,13 @@ class Run:
                 self._record(ring, updates, None)
 
     def _steps(self, ring: Ring, rates: np.ndarray) -> None:
+        decay = min(_PRIOR_ACTIVITIES / len(self.log), 5)
+        recency = 0 if self.progress.searching else self.engine.spec.recency
         sums = []
-        for rate in rates.astype(real()):
+        for rate in rates:
             batch = ring.batch(self.progress.batches, self.seed)
-            self.learner, terms = training.update(
-                self.learner,
-                batch,
-                rate,
-                real().type(0 if self.progress.searching else self.engine.spec.recency),
-                *self.engine.statics,
-            )
+            pace = training.Pace(*np.array([rate, decay, recency], real()))
+            self.learner, terms = training.update(self.learner, batch, pace, *self.engine.statics)
             self.progress.batches += 1
             sums.append(terms)
         broken = np.argwhere(~np.isfinite(jax.device_get(sums)))

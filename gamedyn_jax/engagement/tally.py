@@ -53,6 +53,13 @@ class Population:
         np.add.at(self.active.reshape(-1), cell[~(batch.previous >= self.edges[day])], 1.0)
 
 
+def accumulate(batch: Activities, amounts: list[np.ndarray], sums: np.ndarray) -> None:
+    """Add each of `amounts` to its place in the (quantities, arms, starts, paths) `sums`."""
+    cell = np.ravel_multi_index((batch.arm, batch.start, batch.path), sums.shape[1:])
+    for own, amount in zip(sums, amounts, strict=True):
+        np.add.at(own.reshape(-1), cell, amount)
+
+
 def path_sums(
     rollout: Rollout, population: Population | None = None
 ) -> Iterator[tuple[slice, np.ndarray]]:
@@ -63,9 +70,7 @@ def path_sums(
         sums = np.zeros((len(quantities(schema)), *shape))
         for batch in batches:
             amounts = _amounts(batch, schema)
-            cell = np.ravel_multi_index((batch.arm, batch.start, batch.path), shape)
-            for own, amount in zip(sums, amounts, strict=True):
-                np.add.at(own.reshape(-1), cell, amount)
+            accumulate(batch, amounts, sums)
             if population is not None:
                 population.add(block, batch, amounts)
         yield block, sums

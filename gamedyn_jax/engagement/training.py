@@ -1,6 +1,5 @@
 """Stochastic gradient steps on the likelihood, over lanes that travel around a ring of rows."""
 
-import os
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,11 +20,10 @@ from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Player, Row, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
-X = lambda k, d: type(d)(os.environ.get(k, d))
-STEPS = X("STEPS", 32)
+STEPS = 16
 """Rows per lane in one update; gradients reach no further back."""
 TERMS = ("the intensity at activities", "the hurdles", "the marks' sizes", "the integral")
-_NODES = X("NODES", 4)
+_NODES = 4
 
 
 class Learner(NamedTuple):
@@ -49,8 +47,17 @@ class Batch(NamedTuple):
     """How long before the end of the log the row's time at risk begins."""
 
 
+class Pace(NamedTuple):
+    """The settings of one update."""
+
+    rate: Float[Array, ""]
+    decay: Float[Array, ""]
+    recency: Float[Array, ""]
+    """By how much, in logs, a term's weight falls over one training window into the past."""
+
+
 def _lanes() -> int:
-    return devices.lanes(cpu=X("LANES", 64), accelerator=2048)
+    return devices.lanes(cpu=128, accelerator=2048)
 
 
 def _optimizer() -> optax.GradientTransformation:
@@ -90,12 +97,11 @@ def begin(engine: Engine, players: int) -> Learner:
     return Learner(flat, flat, optimizer, memory, np.zeros((), np.int32))
 
 
-@devices.compiled("spec", hot=bool(X("HOT", 0)))
+@devices.compiled("spec")
 def update(
     learner: Learner,
     batch: Batch,
-    rate: Array,
-    forgetting: Array,
+    pace: Pace,
     spec: Spec,
     schema: Schema,
     scales: Scales,
@@ -114,7 +120,7 @@ def update(
         )
 
         def recency(offset: Array) -> Array:
-            return jnp.exp(-forgetting * (batch.ago[None] - offset) / scales.window)
+            return jnp.exp(-pace.recency * (batch.ago[None] - offset) / scales.window)
 
         at_end = recency(rows.length[None])[0]
         terms = [(at_end * term).sum() for term in (seen.log_rate, seen.behaviour, seen.size)]
@@ -123,9 +129,9 @@ def update(
 
     gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))
     direction, optimizer = _optimizer().update(ravel_pytree(gradient)[0], learner.optimizer)
-    decay = jnp.where(_decayed(spec, schema, len(direction)), X("WD", 0.05) * learner.flat, 0)
+    decay = jnp.where(_decayed(spec, schema, len(direction)), pace.decay * learner.flat, 0)
     updates = learner.updates + 1
-    flat = learner.flat - rate * jnp.minimum(updates / 10, 1) * (direction + decay)
+    flat = learner.flat - pace.rate * jnp.minimum(updates / 10, 1) * (direction + decay)
     # The average reaches back over about a tenth of all updates so far.
     average = optax.incremental_update(flat, learner.average, 10 / (updates + 9))
     return Learner(flat, average, optimizer, memory, updates), terms

@@ -89,7 +89,7 @@ def model_of(log, spec, noise=0.25, edit=None):
         effects,
         np.full(behaviours, 0.3),
         np.zeros((2, behaviours, 60)),
-        np.full((2, 1 + len(scaler.ticks), 12), np.nan),
+        np.full((2, 1 + len(scaler.ticks), 24), np.nan),
     )
     return engagement.Model(fitted, Constants.fit(log), pd.DataFrame({"epoch": []}))
 

@@ -146,7 +146,7 @@ class Oracle:
             when = [
                 self.log_time(silence),
                 np.exp(-silence / s.unit),
-                *self.waves(t)[[0, len(self.schema.harmonics)]],
+                *self.waves(t),
             ]
             context = np.tanh(context + dense(self.w["arrival"], np.concatenate(when)))
         for k, value in enumerate(values):

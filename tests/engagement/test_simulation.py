@@ -114,7 +114,7 @@ def test_counts_are_drawn_from_their_law():
     assert (drawn != law.ppf(law.pmf(0) + uniforms * law.sf(0))).mean() < 0.002
 
 
-def test_a_forecast_summarises_the_simulated_paths():
+def test_without_an_anchor_a_forecast_summarises_the_simulated_paths():
     model, log = known("default"), past()
     result, rows = model.forecast(log, "7D", paths=30), model.simulate(log, "7D", paths=30)
     everyone = pd.MultiIndex.from_product([log.players, range(30)], names=["player", "path"])

@@ -7,13 +7,12 @@ alike, so two running numbers give that sum exactly.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from gamedyn_jax.engagement.network.layers import Dense
+from gamedyn_jax.engagement.network.layers import Dense, sigmoid
 from gamedyn_jax.engagement.schema import OUTSIDE, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -33,7 +32,7 @@ class Slots(NamedTuple):
 
 def contributions(log_weight: Array, value: Array, decay: Array) -> Array:
     """What slots add to a logit once their log weights have fallen by `decay`."""
-    return value * jax.nn.sigmoid(log_weight - decay)
+    return value * sigmoid(log_weight - decay)
 
 
 class Attention(nnx.Module):
@@ -84,7 +83,7 @@ class Attention(nnx.Module):
         """The slots after one more event. Sums stay in logs, which float32 gradients need."""
         new = self.entry(hidden, event.kind)
         old = slots.log_weight - self.rates(scales)[..., None] * event.step[None, None]
-        share = jax.nn.sigmoid(new.log_weight - old)
+        share = sigmoid(new.log_weight - old)
         value = slots.value + share * (new.value - slots.value)
         return Slots(jnp.logaddexp(old, new.log_weight), value)
 

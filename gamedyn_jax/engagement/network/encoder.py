@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from gamedyn_jax.engagement.network.layers import Dense
+from gamedyn_jax.engagement.network.layers import Dense, sigmoid
 from gamedyn_jax.engagement.schema import ACTIVITY, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -26,7 +26,7 @@ class GRU(nnx.Module):
 
     def __call__(self, hidden: Array, inputs: Array) -> Float[Array, "hidden lanes"]:
         new, old = jnp.split(self.from_input(inputs), 3), jnp.split(self.from_hidden(hidden), 3)
-        reset, update = nnx.sigmoid(new[0] + old[0]), nnx.sigmoid(new[1] + old[1])
+        reset, update = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
         return update * hidden + (1 - update) * jnp.tanh(new[2] + reset * old[2])
 
 

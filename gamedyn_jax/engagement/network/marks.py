@@ -136,9 +136,11 @@ def column_terms(
         term = jnp.where(chosen, jax.nn.log_softmax(outputs, 0), 0).sum(0)
         return MarkTerms(term, jnp.zeros_like(term))
     positive = value > 0
-    hurdle = jax.nn.log_sigmoid(jnp.where(positive, outputs[0], -outputs[0]))
+    # One split has a far cheaper gradient than three slices.
+    odds, size, shape = jnp.split(outputs, [1, 2])
+    hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds[0])
     ticks = jnp.where(positive, jnp.maximum(value, 1), 1)
-    law = (outputs[1], outputs[2:], scales.center[column])
+    law = (size[0], shape, scales.center[column])
     if schema.marks[column].law == "log-normal":
         size = laws.mixture_log_prob(ticks, censored, *law, scales.spread[column])
     else:

@@ -55,7 +55,7 @@ class Network(nnx.Module):
         self.marks = marks.Marks(spec, schema)
         if spec.summaries:
             self.context = Dense(spec.hidden + summaries.width(schema) + schema.traits, spec.hidden)
-            self.arrival = Dense(2 + 2 * bool(schema.harmonics), spec.hidden, use_bias=False)
+            self.arrival = Dense(2 + 2 * len(schema.harmonics), spec.hidden, use_bias=False)
         # The marks' heads hold their own biases, and read the context when there is one.
         direct = len(schema.behaviours) if spec.attention == "none" else 1
         reads = spec.summaries or spec.attention == "none"
@@ -88,7 +88,7 @@ class Network(nnx.Module):
         if not self.spec.summaries:
             return logits, outlook.context
         when = [log_time(at.silence, scales)[None], jnp.exp(-at.silence)[None]]
-        when += [waves(at.phase, self.schema.harmonics[:1])] * bool(self.schema.harmonics)
+        when.append(waves(at.phase, self.schema.harmonics))
         return logits, jnp.tanh(outlook.context + self.arrival(jnp.concatenate(when)))
 
     def encode(self, memory: Memory, event: Event, player: Player, scales: Scales) -> Array:
