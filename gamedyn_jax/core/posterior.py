@@ -1,6 +1,7 @@
 """Posteriors in the forms that other libraries take: BlackJAX's and ArviZ's."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -76,3 +77,12 @@ def datatree(
                 {"players": ("player", pointwise.observed)}, players
             )
     return xarray.DataTree.from_dict(groups)
+
+
+def for_arviz(tree: "xarray.DataTree") -> Any:
+    """The tree in the form that the installed ArviZ, if any, reads."""
+    if find_spec("arviz") is None:
+        return tree
+    import arviz
+
+    return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree

@@ -17,7 +17,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
-from gamedyn_jax.core.posterior import LogDensity, Pointwise, datatree
+from gamedyn_jax.core.posterior import LogDensity, Pointwise, datatree, for_arviz
 from gamedyn_jax.engagement.likelihood import Packed, Parameters, log_likelihood
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.model import Model
@@ -180,8 +180,12 @@ class EffectsModel:
             jax.jit(lambda position: constrain_fn(self.sample, (), {}, sites(position), True)),
         )
 
-    def to_arviz(self, draws: MCMC | Mapping[str, Any], thin: int = 1) -> "xarray.DataTree":
-        """The posterior for ArviZ, with a log-likelihood for each player.
+    def to_arviz(self, draws: MCMC | Mapping[str, Any], thin: int = 1) -> Any:
+        """`to_datatree` for the installed ArviZ: the tree for 1.x, `InferenceData` for 0.23."""
+        return for_arviz(self.to_datatree(draws, thin))
+
+    def to_datatree(self, draws: MCMC | Mapping[str, Any], thin: int = 1) -> "xarray.DataTree":
+        """The posterior with named dimensions, and a log-likelihood for each player.
 
         `draws` is an MCMC that has run this model, or its sites with the axes (chain, draw) first.
         """

@@ -52,7 +52,7 @@ def test_an_ab_test_recovers_its_effects_on_logins_and_purchases(posterior):
 
 def test_arviz_gets_named_dimensions_and_a_likelihood_for_each_player(experiment, posterior):
     (log, model), (effects, sampler) = experiment, posterior
-    tree, draws = effects.to_arviz(sampler), sampler.get_samples()
+    tree, draws = effects.to_datatree(sampler), sampler.get_samples()
     slope = tree.posterior["effect_slope"].sel(behaviour="purchases_hurdle", covariate="treated")
     np.testing.assert_array_equal(slope[0], draws["effect_slope"][:, 1, 0])
     np.testing.assert_array_equal(tree.log_likelihood["player"], log.players)
@@ -63,16 +63,15 @@ def test_arviz_gets_named_dimensions_and_a_likelihood_for_each_player(experiment
     moved = model.parameters._replace(effects=model.parameters.effects | last)
     whole = model.with_parameters(moved).log_likelihood(log)["total"]
     np.testing.assert_allclose(tree.log_likelihood["players"][0, -1], whole, rtol=1e-3)
-    assert effects.to_arviz(sampler, thin=10).log_likelihood["players"].shape == (1, 10, PLAYERS)
+    assert effects.to_datatree(sampler, thin=10).log_likelihood["players"].shape == (1, 10, PLAYERS)
     with pytest.raises(InputError, match="group_by_chain"):
-        effects.to_arviz(draws)
+        effects.to_datatree(draws)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_arviz_reads_the_export(posterior):
     arviz = pytest.importorskip("arviz")
-    tree = posterior[0].to_arviz(posterior[1])
-    data = arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+    data = posterior[0].to_arviz(posterior[1])
     assert "effect_slope[time, treated]" in arviz.summary(data, var_names=["effect_slope"]).index
     assert arviz.loo(data, pointwise=True).pareto_k.shape == (PLAYERS,)
 
