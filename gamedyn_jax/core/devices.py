@@ -2,10 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+
+if TYPE_CHECKING:
+    Tensor = Any
+else:
+    Tensor = jax.Array | np.ndarray
+    """The type of a record's field that is filled on the host and read on the device."""
 
 # For small networks on a CPU: library kernels for matrix products only, and full-width vectors.
 _CPU_OPTIONS: dict[str, Any] = {

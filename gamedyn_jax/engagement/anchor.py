@@ -44,7 +44,7 @@ class _Entries(NamedTuple):
 
 
 def reach_of(scaler: Scaler) -> float:
-    """How far ahead the regression looks: two weeks, or a few usual gaps, and at most a third of the window.
+    """How far the regression looks: two weeks or a few usual gaps, within a third of the window.
 
     It is whole weeks, so that the weekday does not matter.
     """

@@ -47,7 +47,8 @@ class Fitted:
     def fingerprint(self) -> str:
         """Tells this network from any other."""
         leaves = jax.tree.leaves(self.engine.weights)
-        return f"{zlib.crc32(np.concatenate([np.ravel(leaf) for leaf in leaves], dtype='f4')):08x}"
+        flat = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype="f4")
+        return f"{zlib.crc32(flat.tobytes()):08x}"
 
     def places(self, log: Log) -> np.ndarray:
         """Each of the log's players' place among the training players, or -1."""

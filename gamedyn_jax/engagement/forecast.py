@@ -99,7 +99,7 @@ def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
 
 
 def _wide(names: list[str], draws: np.ndarray) -> dict[str, np.ndarray]:
-    """Columns x, x_low and x_high for each of `names`, which run along the first axis of `draws`."""
+    """Columns x, x_low and x_high for each of `names`, which label the first axis of `draws`."""
     mean, low, high = tally.interval(draws)
     parts = (("", mean), ("_low", low), ("_high", high))
     return {name + end: values[i] for i, name in enumerate(names) for end, values in parts}

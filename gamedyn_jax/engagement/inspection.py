@@ -84,7 +84,7 @@ def _recorded(block: Block) -> np.ndarray:
 
 
 def _propensity(engine: Engine, block: Block, column: int) -> np.ndarray:
-    """The log chance of a positive mark plus its mean log size, averaged over a player's history."""
+    """The log chance of a positive mark plus its mean log size, over a player's history."""
     outputs, rows = block.seen.assessment.outputs[column], block.stream.rows
     size = outputs[1]
     if engine.schema.marks[column].law == "log-normal":

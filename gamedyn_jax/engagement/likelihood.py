@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.engagement.network import intensity, marks
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
 from gamedyn_jax.engagement.network.process import Memory, Network, Weights, build, select
@@ -24,9 +25,9 @@ class Parameters(NamedTuple):
 class Nodes(NamedTuple):
     """A quadrature rule for the integral of the intensity, in groups that share a row."""
 
-    row: Int[Array, " groups"]
-    offset: Float[Array, "nodes groups"]
-    weight: Float[Array, "nodes groups"]
+    row: Int[Tensor, " groups"]
+    offset: Float[Tensor, "nodes groups"]
+    weight: Float[Tensor, "nodes groups"]
 
 
 class Packed(NamedTuple):
@@ -36,10 +37,10 @@ class Packed(NamedTuple):
     """Every field ends in the axes (steps, lanes)."""
     nodes: Nodes
     """Every field has a leading axis of blocks; `row` is `step * lanes + lane`."""
-    traits: Float[Array, "traits players"]
-    trained: Int[Array, " players"]
+    traits: Float[Tensor, "traits players"]
+    trained: Int[Tensor, " players"]
     """Each player's place in `Parameters.effects`, or -1."""
-    other_effects: Float[Array, "behaviours players"]
+    other_effects: Float[Tensor, "behaviours players"]
     """The effects of the players who have no such place."""
     schema: Schema
     scales: Scales

@@ -160,7 +160,7 @@ class Model:
         *,
         segments: Any = None,
     ) -> effects.WhatIf:
-        """The change if the future events were those of `calendar`, or with None, if there were none.
+        """The change if the future events were those of `calendar`, or if None were cancelled.
 
         `segments` is as in `Forecast.by`; by default they are the model's own.
         """
@@ -179,7 +179,7 @@ class Model:
         return inspection.residuals(self.fitted, log, self._time(log, since))
 
     def segments(self, log: Log, purchase: str | None = None) -> pd.DataFrame:
-        """Each player as casual, gamer, buyer or hardcore. `purchase` defaults to the first mark."""
+        """Each player as casual, gamer, buyer or hardcore. `purchase` names the mark to use."""
         return inspection.segments(self.fitted, log, purchase)
 
     def attention(self, log: Log, player: Any) -> inspection.Attention:
@@ -191,7 +191,7 @@ class Model:
         return states.state_of(self.fitted, log, self.fitted.cast(log, np.inf))
 
     def update(self, state: State, log: Log) -> State:
-        """`state` after the events of `log` that it has not seen. Its players keep their effects."""
+        """`state` after the events of `log` that it has not seen. Players keep their effects."""
         return states.updated(self.fitted, states.checked(self.fitted, state), log)
 
     def pack(

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """The rows of some players. Each player's last row is their closing silence and has no event."""
+    """The rows of some players. A player's last row is their closing silence, with no event."""
 
     rows: Row
     offsets: np.ndarray
@@ -58,7 +59,7 @@ class Stream:
 def timeline(log: Log, scaler: Scaler, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     """When each activity starts, and when it enters the memory and the next may start."""
     dead = np.zeros(len(log))
-    if spec.dead_time and scaler.schema.timed:
+    if spec.dead_time and scaler.schema.timed and log.duration is not None:
         dead = np.nan_to_num(log.duration)
     if scaler.grid:
         dead = (np.floor(dead / scaler.grid + 1e-3) + 1) * scaler.grid
@@ -176,7 +177,7 @@ def part(log: Log, players: slice) -> Log:
 
 
 def with_activities(log: Log, rows: Any, offsets: np.ndarray) -> Log:
-    """The log with only some activities. Unlike in a log that users hold, a player may have none."""
+    """The log with only some activities. Unlike in a user's log, a player may have none."""
     names = ("start", "duration", "open", "counts", "amounts", "category")
     kept = devices.take({name: getattr(log, name) for name in names}, rows)
     return replace(log, offsets=offsets, **kept)
@@ -189,7 +190,7 @@ def blocks(log: Log) -> Iterator[tuple[slice, Log]]:
         rows = rows + len(np.unique(log.calendar.time[log.calendar.time < log.end])) // 2
     block = (np.cumsum(rows) - rows) // _BLOCK_ROWS
     edges = np.append(np.flatnonzero(np.diff(block, prepend=-1)), len(rows))
-    for begin, end in zip(edges[:-1], edges[1:], strict=True):
+    for begin, end in pairwise(edges):
         yield slice(begin, end), part(log, slice(begin, end))
 
 

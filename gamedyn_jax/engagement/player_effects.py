@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.engagement import packing, quadrature, replay
 from gamedyn_jax.engagement.log import Log
@@ -26,14 +27,14 @@ _NEWTON_STEPS = 4
 class Frozen(NamedTuple):
     """A log's likelihood terms before player effects are added to their logits."""
 
-    owner: Int[Array, " activities"]
-    logit: Float[Array, " activities"]
+    owner: Int[Tensor, " activities"]
+    logit: Float[Tensor, " activities"]
     outputs: marks.Outputs
-    values: Float[Array, "columns activities"]
-    censored: Bool[Array, " activities"]
-    node_owner: Int[Array, " nodes"]
-    node_logit: Float[Array, " nodes"]
-    node_weight: Float[Array, " nodes"]
+    values: Float[Tensor, "columns activities"]
+    censored: Bool[Tensor, " activities"]
+    node_owner: Int[Tensor, " nodes"]
+    node_logit: Float[Tensor, " nodes"]
+    node_weight: Float[Tensor, " nodes"]
 
 
 def freeze(
@@ -75,12 +76,9 @@ def freeze(
             np.bincount(key, (nodes.weight * np.exp(logits, dtype=float)).ravel())[used]
             / weight[used]
         )
-    return Frozen(
-        *devices.take((owner, seen.logit, seen.outputs, rows.values, rows.censored), scored),
-        (used // bins).astype(np.int32),
-        merged.astype(real()),
-        weight[used].astype(real()),
-    )
+    at_events = devices.take((owner, seen.logit, seen.outputs, rows.values, rows.censored), scored)
+    at_nodes = ((used // bins).astype(np.int32), merged.astype(real()), weight[used].astype(real()))
+    return Frozen._make(at_events + at_nodes)
 
 
 def _time_term(

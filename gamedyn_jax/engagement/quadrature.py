@@ -60,7 +60,7 @@ def panels(rows: Row, spec: Spec, schema: Schema, scales: Scales) -> Nodes:
 
 
 def rough_panels(rows: Row, scales: Scales) -> Nodes:
-    """A few panels per row whatever its length. Its error is far below an activity count's noise."""
+    """A few panels per row whatever its length. Its error is far below a count's noise."""
     fractions = np.linspace(0, 1, _ROUGH_PANELS + 1, dtype=rows.length.dtype)[:, None] ** 0.6
     edges = log_nodes(rows.silence, rows.length, fractions, scales.shortest, np)[0]
     return _gauss(rows, *_between(edges.T), scales)

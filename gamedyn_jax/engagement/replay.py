@@ -41,7 +41,7 @@ class Engine(NamedTuple):
 class Seen(NamedTuple):
     """What a replay yields for each row."""
 
-    memory: Memory
+    memory: Memory | None
     assessment: Assessment
     integral: Float[Array, " rows"]
     """A cheap estimate of the intensity's integral, for comparing networks on the same rows."""
@@ -115,7 +115,8 @@ def replay(
 def _logits(
     group: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> tuple[Array, Array]:
-    logits = likelihood.node_logits(*group, spec, schema, scales)
+    hazard, start, offset = group
+    logits = likelihood.node_logits(hazard, start, offset, spec, schema, scales)
     return logits, intensity.rate(logits, spec)
 
 

@@ -44,7 +44,7 @@ def tilt(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def copies(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """How often each path is kept: systematic resampling in order of `sizes`, which adds least noise."""
+    """How often each path is kept: systematic resampling, least noisy in order of `sizes`."""
     order = np.argsort(sizes, axis=-1, kind="stable")
     reached = np.round(np.take_along_axis(weights, order, -1).cumsum(-1) * weights.shape[-1])
     kept = np.zeros(weights.shape, np.int64)

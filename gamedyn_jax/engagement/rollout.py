@@ -96,7 +96,8 @@ def _shocks(plan: Plan) -> np.ndarray:
 
 def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndarray]]:
     """The shared tables, and for each arm the places of every start's next and omitted events."""
-    times, marks, upcoming = [], [], []
+    times: list[np.ndarray] = []
+    marks, upcoming = [], []
     for side, calendar in zip(plan.sides, plan.calendars, strict=True):
         own, values = engine.scaler.calendar(calendar)
         first, last = np.searchsorted(
@@ -105,7 +106,7 @@ def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndar
         drawn = _scenario_marks(own, values, plan.seed)[..., first:last]
         own = own[first:last]
         omitted = np.full(len(plan.origin), np.nan) if side.omitted is None else side.omitted
-        places = sum(map(len, times)) + np.searchsorted(own, [side.position.until, omitted])
+        places = sum(x.size for x in times) + np.searchsorted(own, [side.position.until, omitted])
         places[1, np.isnan(omitted)] = -1
         upcoming.append(places.astype(np.int32))
         times.append(np.append((own - base) / engine.scaler.unit, np.inf).astype(real()))
@@ -239,7 +240,7 @@ class Rollout:
         queue = _queue(self.engine, plan, self._upcoming, order, self._base)
         seed = np.uint32(plan.seed % (1 << 32))
 
-        def run(lanes: Lanes) -> tuple[Lanes, Drawn]:
+        def run(lanes: Lanes) -> tuple[Lanes, Drawn | None]:
             return simulation.run(
                 self._weights, lanes, queue, self._world, seed, *self.engine.statics
             )

@@ -189,7 +189,7 @@ class Scaler:
         return np.array(rows, real()).reshape(len(rows), len(log))
 
     def traits(self, log: Log) -> np.ndarray:
-        """(traits, players): how long after the log began each player came, and their attributes."""
+        """(traits, players): how long after the log began a player came, and their attributes."""
         rows = []
         if self.arrivals:
             waited = np.clip((log.start[log.offsets[:-1]] - self.opened) / self.window, 0, 1)
@@ -226,7 +226,9 @@ class Scaler:
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         """The inverse of `to_settings`."""
-        schema = {k: tuple(v) if isinstance(v, list) else v for k, v in settings["schema"].items()}
+        schema: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in settings["schema"].items()
+        }
         schema["marks"] = tuple(Mark(*mark) for mark in schema["marks"])
         return cls(**settings | {"schema": Schema(**schema), "clock": Clock(**settings["clock"])})
 

@@ -213,5 +213,6 @@ class Run:
                 "Give another path, or delete the file to start again."
             )
         structure = jax.tree.structure((self.learner, self.best))
-        self.learner, self.best = structure.unflatten([arrays[str(i)] for i in range(len(arrays))])
+        leaves = [arrays[str(i)] for i in range(len(arrays))]
+        self.learner, self.best = jax.tree.unflatten(structure, leaves)
         self.progress = Progress(**settings["progress"])

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import jax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
+
+from gamedyn_jax.core.devices import Tensor
 
 NOTHING, ACTIVITY, OUTSIDE = 0, 1, 2
 """What a row adds to the player's history."""
@@ -54,62 +56,62 @@ class Schema:
 class Scales(NamedTuple):
     """The part of a log's description that is numbers, from the training window alone."""
 
-    log_unit: Float[Array, ""]
+    log_unit: Float[Tensor, ""]
     """Log of the model's time unit, in hours for a dated log and else in the log's own unit."""
-    shortest: Float[Array, ""]
+    shortest: Float[Tensor, ""]
     """The shortest usual gap."""
-    window: Float[Array, ""]
-    week: Float[Array, ""]
-    grid: Float[Array, ""]
+    window: Float[Tensor, ""]
+    week: Float[Tensor, ""]
+    grid: Float[Tensor, ""]
     """The tick of a coarse clock, or zero."""
-    duration_tick: Float[Array, ""]
-    center: Float[Array, " marks"]
-    spread: Float[Array, " marks"]
+    duration_tick: Float[Tensor, ""]
+    center: Float[Tensor, " marks"]
+    spread: Float[Tensor, " marks"]
     """Mean and standard deviation of each mark's log size."""
-    largest: Float[Array, " marks"]
+    largest: Float[Tensor, " marks"]
 
 
 class Event(NamedTuple):
     """An activity or an outside event, as it enters a player's history."""
 
-    kind: Int[Array, " lanes"]
-    step: Float[Array, " lanes"]
+    kind: Int[Tensor, " lanes"]
+    step: Float[Tensor, " lanes"]
     """Time since the previous entry."""
-    gap: Float[Array, " lanes"]
+    gap: Float[Tensor, " lanes"]
     """The silence before the activity."""
-    busy: Float[Array, " lanes"]
+    busy: Float[Tensor, " lanes"]
     """The dead time from the activity's start to its entry."""
-    phase: Float[Array, " lanes"]
+    phase: Float[Tensor, " lanes"]
     """The activity's start, in weeks."""
-    values: Float[Array, "columns lanes"]
+    values: Float[Tensor, "columns lanes"]
     """The activity's marks and category; NaN where missing."""
-    outside: Float[Array, "outside lanes"]
+    outside: Float[Tensor, "outside lanes"]
     """The outside event's standardised marks."""
 
 
 class Row(NamedTuple):
     """A stretch of time at risk, perhaps an activity that ends it, then perhaps an entry."""
 
-    player: Int[Array, " lanes"]
-    reset: Bool[Array, " lanes"]
+    player: Int[Tensor, " lanes"]
+    reset: Bool[Tensor, " lanes"]
     """Whether this is the player's first row."""
-    age: Float[Array, " lanes"]
-    silence: Float[Array, " lanes"]
+    age: Float[Tensor, " lanes"]
+    silence: Float[Tensor, " lanes"]
     """Time since the last entry and since the last activity, where the stretch begins."""
-    phase: Float[Array, " lanes"]
-    length: Float[Array, " lanes"]
-    scored: Bool[Array, " lanes"]
-    censored: Bool[Array, " lanes"]
+    phase: Float[Tensor, " lanes"]
+    length: Float[Tensor, " lanes"]
+    scored: Bool[Tensor, " lanes"]
+    censored: Bool[Tensor, " lanes"]
     """Whether the activity is still running, so that its duration is a lower bound."""
-    kind: Int[Array, " lanes"]
-    step: Float[Array, " lanes"]
-    busy: Float[Array, " lanes"]
-    values: Float[Array, "columns lanes"]
-    outside: Float[Array, "outside lanes"]
+    kind: Int[Tensor, " lanes"]
+    step: Float[Tensor, " lanes"]
+    busy: Float[Tensor, " lanes"]
+    values: Float[Tensor, "columns lanes"]
+    outside: Float[Tensor, "outside lanes"]
 
 
 class Player(NamedTuple):
     """What stays the same throughout a player's history."""
 
-    traits: Float[Array, "traits lanes"]
-    effects: Float[Array, "behaviours lanes"]
+    traits: Float[Tensor, "traits lanes"]
+    effects: Float[Tensor, "behaviours lanes"]

@@ -1,4 +1,4 @@
-"""A fitted model's likelihood of a log: as a frame, as packed data, and as a function of effects."""
+"""A model's likelihood of a log: as a frame, as packed data, and as a function of effects."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -111,7 +111,7 @@ def _frozen_terms(
 class PlayerLikelihood:
     """Each player's log-likelihood as a function of player effects, with the network fixed.
 
-    Call it with a dictionary of (players,) arrays or scalars, by behaviour. Behaviours that are left
+    Call it with a dictionary of (players,) arrays or scalars, by behaviour. Those that are left
     out keep their fitted effects, and their terms are constants that cost nothing.
     """
 
@@ -136,10 +136,12 @@ class PlayerLikelihood:
         for name, values in effects.items():
             if name not in self.effects or jnp.shape(values) not in ((), self.players.shape):
                 raise InputError(
-                    f"Effects are arrays of shape {self.players.shape}, named {list(self.effects)}; "
+                    f"Effects have the shape {self.players.shape} and names {list(self.effects)}; "
                     f"{name!r} of shape {jnp.shape(values)} is not one."
                 )
-        rows = [jnp.broadcast_to(x, self.players.shape) for x in (self.effects | effects).values()]
+        rows = [
+            jnp.broadcast_to(x, self.players.shape) for x in {**self.effects, **effects}.values()
+        ]
         given, schema = [name in effects for name in self.effects], self._engine.schema
         marked = 1 + 2 * len(schema.marks)
         changed = (*given[:marked], *(any(given[marked:]), False) * bool(schema.labels))

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.engagement.likelihood import log_nodes, node_logits
 from gamedyn_jax.engagement.network import intensity
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
@@ -36,33 +37,33 @@ class Arm(NamedTuple):
 
     memory: Memory
     player: Player
-    age: Float[Array, " arms"]
-    silence: Float[Array, " arms"]
+    age: Float[Tensor, " arms"]
+    silence: Float[Tensor, " arms"]
     """Both are negative while the last activity is still running."""
-    elapsed: Float[Array, " arms"]
+    elapsed: Float[Tensor, " arms"]
     """For how long a session of unknown length has been running, or -1 if there is none."""
-    upcoming: Int[Array, " arms"]
-    omitted: Int[Array, " arms"]
-    """The places in `World.times` of the next outside event, and of one that never happens or -1."""
+    upcoming: Int[Tensor, " arms"]
+    omitted: Int[Tensor, " arms"]
+    """The places in `World.times` of the next outside event, and of a cancelled one or -1."""
 
 
 class Span(NamedTuple):
     """The time that a path covers."""
 
-    origin: Float[Array, " paths"]
+    origin: Float[Tensor, " paths"]
     """On the clock of `World.times`."""
-    phase: Float[Array, " paths"]
-    horizon: Float[Array, " paths"]
-    key: UInt32[Array, " paths"]
+    phase: Float[Tensor, " paths"]
+    horizon: Float[Tensor, " paths"]
+    key: UInt32[Tensor, " paths"]
 
 
 class World(NamedTuple):
     """What all players share. Path `p` of every player lives in scenario `p % scenarios`."""
 
-    times: Float[Array, " events"]
+    times: Float[Tensor, " events"]
     """Sorted calendars end to end, each closed by an infinite time."""
-    outside: Float[Array, "outside scenarios events"]
-    shocks: Float[Array, "behaviours scenarios"]
+    outside: Float[Tensor, "outside scenarios events"]
+    shocks: Float[Tensor, "behaviours scenarios"]
 
 
 class Queue(NamedTuple):
@@ -70,9 +71,9 @@ class Queue(NamedTuple):
 
     arms: Arm
     spans: Span
-    count: Int[Array, ""]
-    paths: Int[Array, ""]
-    most: Int[Array, ""]
+    count: Int[Tensor, ""]
+    paths: Int[Tensor, ""]
+    most: Int[Tensor, ""]
     """The cap on a path's activities."""
 
 
@@ -81,34 +82,34 @@ class Lanes(NamedTuple):
 
     arm: Arm
     span: Span
-    job: Int[Array, " paths"]
+    job: Int[Tensor, " paths"]
     """`start * paths + path`."""
-    finished: Bool[Array, " paths"]
-    time: Float[Array, " paths"]
-    rounds: Int[Array, " paths"]
-    activities: Int[Array, " paths"]
-    previous: Float[Array, " arms"]
+    finished: Bool[Tensor, " paths"]
+    time: Float[Tensor, " paths"]
+    rounds: Int[Tensor, " paths"]
+    activities: Int[Tensor, " paths"]
+    previous: Float[Tensor, " arms"]
     pending: Event
     """An activity that has started and waits for outside events within it to enter first."""
-    remaining: Float[Array, " arms"]
+    remaining: Float[Tensor, " arms"]
     """The time until the pending activity enters."""
-    next_job: Int[Array, ""]
+    next_job: Int[Tensor, ""]
 
 
 class Drawn(NamedTuple):
     """What a round produced. The fields after `started` describe the activity that started."""
 
-    job: Int[Array, " arms"]
-    capped: Bool[Array, " arms"]
-    excess: Float[Array, " arms"]
+    job: Int[Tensor, " arms"]
+    capped: Bool[Tensor, " arms"]
+    excess: Float[Tensor, " arms"]
     """The largest ratio of intensity to bound among the candidates; never above one."""
-    started: Bool[Array, " arms"]
-    time: Float[Array, " arms"]
-    previous: Float[Array, " arms"]
+    started: Bool[Tensor, " arms"]
+    time: Float[Tensor, " arms"]
+    previous: Float[Tensor, " arms"]
     """When the path's previous activity started, or -1."""
-    gap: Float[Array, " arms"]
-    busy: Float[Array, " arms"]
-    values: Float[Array, "columns arms"]
+    gap: Float[Tensor, " arms"]
+    busy: Float[Tensor, " arms"]
+    values: Float[Tensor, "columns arms"]
 
 
 def _to_arms(x: Array, arms: int) -> Array:
@@ -231,7 +232,7 @@ def _uniforms(seed: Array, lanes: Lanes, paths: Array, count: int) -> Float[Arra
 def _enter(
     lanes: Lanes, outside_at: Array, scenario: Array, world: World, network: Network, scales: Scales
 ) -> Lanes:
-    """Let each arm's earliest waiting event enter: an outside event that is due, or its activity."""
+    """Let each arm's earliest waiting event enter: a due outside event, or its activity."""
     arm, pending = lanes.arm, lanes.pending
     until_outside = outside_at - _to_arms(lanes.time, len(arm.age) // len(lanes.time))
     waiting = pending.kind == ACTIVITY
@@ -347,7 +348,7 @@ def run(
     schema: Schema,
     scales: Scales,
 ) -> tuple[Lanes, Drawn]:
-    """Run a fixed number of rounds. The queue is done when all lanes end finished with none left."""
+    """Run a fixed number of rounds. The queue is done when it is empty and all lanes finish."""
     network = build(weights, spec, schema)
 
     def body(lanes: Lanes, _: Any) -> tuple[Lanes, Drawn]:

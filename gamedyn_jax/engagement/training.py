@@ -9,9 +9,10 @@ import numpy as np
 import optax
 import pandas as pd
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.engagement import likelihood, packing
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.process import Memory, Weights, build, weight_shapes
@@ -29,21 +30,21 @@ _NODES = 4
 class Learner(NamedTuple):
     """All that one update hands to the next."""
 
-    flat: Float[Array, " parameters"]
+    flat: Float[Tensor, " parameters"]
     """The network's weights, then the free player effects."""
-    average: Float[Array, " parameters"]
+    average: Float[Tensor, " parameters"]
     optimizer: Any
     memory: Memory
-    updates: Array
+    updates: Int[Tensor, ""]
 
 
 class Batch(NamedTuple):
     """One update's rows, in arrays that end in (steps, lanes)."""
 
     rows: Row
-    traits: Float[Array, "traits steps lanes"]
-    uniforms: Float[Array, " rows"]
-    ago: Float[Array, " rows"]
+    traits: Float[Tensor, "traits steps lanes"]
+    uniforms: Float[Tensor, " rows"]
+    ago: Float[Tensor, " rows"]
     """How long before the end of the log the row's time at risk begins."""
 
 
@@ -123,8 +124,8 @@ def update(
             return jnp.exp(-pace.recency * (batch.ago[None] - offset) / scales.window)
 
         at_end = recency(rows.length[None])[0]
-        terms = [(at_end * term).sum() for term in (seen.log_rate, seen.behaviour, seen.size)]
-        terms = jnp.stack([*terms, -(recency(offset) * integral).sum()])
+        gains = [(at_end * term).sum() for term in (seen.log_rate, seen.behaviour, seen.size)]
+        terms = jnp.stack([*gains, -(recency(offset) * integral).sum()])
         return -terms.sum() / recency(0 * offset).mean() / len(at_end), (memory, terms)
 
     gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))

@@ -71,7 +71,7 @@ def _sine(turns: Array) -> Array:
 
 
 def knot_spacing(knots: int, scales: Scales) -> Float[Array, ""]:
-    """The distance between knots in `log(1 + silence / shortest)`; the last is at half the window."""
+    """The knots' distance in `log(1 + silence / shortest)`; the last is at half the window."""
     return jnp.log1p(scales.window / 2 / scales.shortest) / max(knots, 1)
 
 

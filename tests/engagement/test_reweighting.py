@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gamedyn_jax.engagement import anchor, drift, reweighting
+from tests.engagement.handmade import known, past
+
+
+def test_tilting_and_resampling_reach_the_target_means():
+    rng = np.random.default_rng(0)
+    counts = rng.negative_binomial(3, 0.2, (50, 400))
+    sums = np.stack([counts, counts * rng.lognormal(0, 0.5, counts.shape)])
+    targets = sums.mean(-1) * rng.uniform(0.7, 1.3, 50)
+    kept = reweighting.copies(reweighting.tilt(sums, targets), counts)
+    assert (kept.sum(1) == 400).all() and kept.min() == 0
+    np.testing.assert_allclose((kept * sums).mean(-1), targets, rtol=0.06)
+    np.testing.assert_allclose((kept * counts).mean(-1), targets[0], rtol=0.02)
+    assert (reweighting.copies(reweighting.tilt(sums, sums.mean(-1)), counts) == 1).all()
+
+
+def test_the_regression_learns_steady_players_rates():
+    model, log = known("default"), past()
+    coefficients = anchor.fit(model.fitted.engine, log)
+    predicted = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent)[0]
+    rates = np.diff(log.offsets) / (log.until - log.start[log.offsets[:-1]]) * 168
+    assert np.corrcoef(predicted, rates)[0, 1] > 0.7
+    assert predicted.sum() == pytest.approx(rates.sum(), rel=0.15)
+
+
+def test_an_anchored_forecast_moves_toward_the_regression_and_stays_consistent():
+    model, log = known("default"), past()
+    coefficients = anchor.fit(model.fitted.engine, log)
+    anchored = replace(model, fitted=replace(model.fitted, anchor=coefficients))
+    direct = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent)[0]
+    plain, moved = (m.forecast(log, "7D", paths=100) for m in (model, anchored))
+    distances = [np.abs(f.players["activities"] - direct).mean() for f in (plain, moved)]
+    assert distances[1] < 0.8 * distances[0]
+    for name in ("activities", "spend"):
+        assert moved.daily[name].sum() == pytest.approx(moved.players[name].sum())
+    np.testing.assert_allclose(
+        moved.by(["all"] * 40)[["mean", "low"]], moved.totals[["mean", "low"]]
+    )
+
+
+def test_shared_shocks_are_measured_and_widen_totals():
+    rng, curvature = np.random.default_rng(0), np.full((200, 60), 1e4)
+    gradient = curvature * rng.normal(0, 0.1, curvature.shape) + rng.normal(0, 100, curvature.shape)
+    shocks = drift.shocks(np.stack([gradient, curvature]), 4 / 60)
+    assert np.sqrt(np.mean(shocks**2)) == pytest.approx(0.1 * np.sqrt(2 / 4), rel=0.05)
+
+    model = known("default")
+    residuals = np.stack([8 * gradient, curvature])[:, : len(model.fitted.prior)]
+    shaky = replace(model, fitted=replace(model.fitted, drift=residuals))
+    calm, wide = (m.forecast(past(), "3D", paths=100).totals.iloc[0] for m in (model, shaky))
+    assert wide["high"] - wide["low"] > 2 * (calm["high"] - calm["low"])
