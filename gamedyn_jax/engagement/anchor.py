@@ -14,6 +14,7 @@ from gamedyn_jax.core import devices
 from gamedyn_jax.engagement import packing
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.resolution import spread_players
 from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import ACTIVITY
 
@@ -105,7 +106,7 @@ def fit(engine: Engine, log: Log) -> np.ndarray:
     first, last = scaler.opened + reach / 3, log.end - reach
     if not engine.spec.anchored or last - first < reach / 2:
         return coefficients
-    log = log.select(np.arange(0, len(log.players), len(log) // _MOST_ACTIVITIES + 1))
+    log = log.select(spread_players(log, _MOST_ACTIVITIES))
     entries = _entries(packing.stream(log, scaler, engine.spec), scaler)
     arrival, cases = log.start[log.offsets[:-1]], []
     for cutoff in np.linspace(first, last, _CUTOFFS):

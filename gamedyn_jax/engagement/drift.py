@@ -1,25 +1,46 @@
 """How far the whole population strays from the model, which no number of players averages out."""
 
-from itertools import islice
-
+import jax
 import numpy as np
 
 from gamedyn_jax.engagement import packing, player_effects
 from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.network.marks import split_logits
 from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.resolution import spread_players
 
 _PERIODS = 60
-_MOST_BLOCKS = 8
+_MOST_ACTIVITIES = 1_000_000
 
 
-def residuals(engine: Engine, log: Log) -> np.ndarray:
+def residuals(engine: Engine, log: Log, effects: np.ndarray) -> np.ndarray:
     """(2, behaviours, periods): gradient and curvature in a shift of each logit in each period."""
     inner = np.linspace(engine.scaler.opened, log.end, _PERIODS + 1)[1:-1]
     total = np.zeros((2, len(engine.schema.behaviours), _PERIODS))
-    for _, block in islice(packing.blocks(log), _MOST_BLOCKS):
-        frozen = player_effects.freeze(engine, block, exact=False, periods=inner)
+    chosen = spread_players(log, _MOST_ACTIVITIES)
+    effects = effects[:, chosen]
+    for players, block in packing.blocks(log.select(chosen)):
+        frozen = player_effects.freeze(
+            engine, block, exact=False, periods=inner, effects=effects[:, players]
+        )
         total += player_effects.slopes(engine, frozen, np.zeros(total.shape[1:]))
     return total
+
+
+def recentred(engine: Engine, residuals: np.ndarray) -> tuple[Engine, np.ndarray]:
+    """The engine with a Newton step on each logit's bias, and the residuals that are left.
+
+    Gradient noise leaves the biases off by a percent or two, which a long simulation multiplies.
+    """
+    weight = np.exp(engine.spec.recency * np.linspace(-1, 0, _PERIODS))
+    gradient, curvature = residuals
+    shift = gradient @ weight / (curvature @ weight + 10)
+    weights = jax.tree.map(np.array, engine.weights)
+    weights["level"]["bias"][0] += shift[0]
+    for column, own in enumerate(split_logits(shift[1:], engine.schema)):
+        weights["marks"]["heads"][column]["bias"][: len(own)] += own
+    left = np.stack([gradient - curvature * shift[:, None], curvature])
+    return engine._replace(weights=weights), left
 
 
 def shocks(residuals: np.ndarray, share: float) -> np.ndarray:

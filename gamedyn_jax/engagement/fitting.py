@@ -15,6 +15,7 @@ from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.engagement.replay import Engine
+from gamedyn_jax.engagement.resolution import spread_players
 from gamedyn_jax.engagement.scaling import Scaler
 from gamedyn_jax.engagement.schedule import Run
 from gamedyn_jax.engagement.spec import Spec
@@ -45,11 +46,13 @@ def fit(
     seed = check_count("seed", seed, least=0)
     epochs = None if epochs is None else check_count("epochs", epochs)
     scaler = Scaler.fit(log, spec)
-    rows = packing.stream(next(packing.blocks(log))[1], scaler, spec).rows
+    rows = packing.stream(log.select(spread_players(log, 200_000)), scaler, spec).rows
     engine = Engine(spec, scaler, initial.initial_weights(spec, scaler, rows, seed))
     run = Run(engine, log, seed, epochs, validation, checkpoint)
     engine, effects = run.train(progress)
+    residuals = drift.residuals(engine, log, effects)
     if spec.player_effects == "shrunk":
+        engine, residuals = drift.recentred(engine, residuals)
         effects, prior = player_effects.infer(engine, log, None)
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
@@ -59,7 +62,7 @@ def fit(
         metrics.trained_until(log),
         effects,
         prior,
-        drift.residuals(engine, log),
+        residuals,
         anchor.fit(engine, log),
     )
     return Model(fitted, Constants.fit(log), pd.DataFrame(run.progress.history, dtype=float))

@@ -38,15 +38,22 @@ class Frozen(NamedTuple):
 
 
 def freeze(
-    engine: Engine, log: Log, exact: bool, periods: np.ndarray | None = None, since: float = -np.inf
+    engine: Engine,
+    log: Log,
+    exact: bool,
+    periods: np.ndarray | None = None,
+    since: float = -np.inf,
+    effects: np.ndarray | None = None,
 ) -> Frozen:
     """Run the network once over `log`. Unless `exact`, the integral's rule is a rough one.
 
     Terms are owned by players, or given the times between `periods`, by the period they fall in.
+    Any `effects` are frozen into them.
     """
     stream = packing.stream(log, engine.scaler, engine.spec, since)
     rows, scored = stream.rows, np.flatnonzero(stream.rows.scored)
-    effects = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
+    if effects is None:
+        effects = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
     seen = replay.replay(
         engine, stream, Player(engine.scaler.traits(log), effects), lambda s: s.assessment
     )

@@ -13,6 +13,11 @@ def sample(values: np.ndarray) -> np.ndarray:
     return values[:: len(values) // _SAMPLE + 1]
 
 
+def spread_players(log: Log, activities: int) -> np.ndarray:
+    """Evenly spaced players who have about that many `activities` between them, or all."""
+    return np.arange(0, len(log.players), len(log) // activities + 1)
+
+
 def id_hashes(players: np.ndarray) -> np.ndarray:
     """A 64-bit number for each id, the same in every log and every process."""
     return pd.util.hash_array(players.astype(str).astype(object), categorize=False)

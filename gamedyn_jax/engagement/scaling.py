@@ -230,7 +230,8 @@ class Scaler:
             k: tuple(v) if isinstance(v, list) else v for k, v in settings["schema"].items()
         }
         schema["marks"] = tuple(Mark(*mark) for mark in schema["marks"])
-        return cls(**settings | {"schema": Schema(**schema), "clock": Clock(**settings["clock"])})
+        settings = settings | {"schema": Schema(**schema), "clock": Clock(**settings["clock"])}
+        return cls(**settings)
 
 
 def _prerequisite(columns: list[np.ndarray]) -> int:

@@ -146,7 +146,8 @@ class Run:
                 self.best = self.learner.average
             self._record(ring, updates, score)
         self.learner = self.learner._replace(flat=self.best)
-        progress.finish = max(int(progress.best_batches * _FINISH), updates)
+        shortest = np.clip(5 * ring.updates_per_pass, *_ROUND)
+        progress.finish = int(max(progress.best_batches * _FINISH, shortest))
         progress.searching, progress.batches = False, 0
 
     def _finish(self) -> None:

@@ -25,6 +25,12 @@ STEPS = 16
 """Rows per lane in one update; gradients reach no further back."""
 TERMS = ("the intensity at activities", "the hurdles", "the marks' sizes", "the integral")
 _NODES = 4
+_CALENDAR_PENALTY = 0.02
+"""A lasso, per activity, on what the calendar's own slots add to logits.
+
+All players share one calendar, so the evidence for it is far thinner than their number suggests.
+Without this, a busy calendar also serves as an intercept, which cancelling its events removes.
+"""
 
 
 class Learner(NamedTuple):
@@ -114,7 +120,9 @@ def update(
         network = build(weights, spec, schema)
         effects = jnp.zeros((len(table), *batch.rows.player.shape))
         players = Player(batch.traits, table[:, batch.rows.player] if table.size else effects)
-        memory, _, seen = likelihood.scan_rows(network, learner.memory, batch.rows, players, scales)
+        memory, memories, seen = likelihood.scan_rows(
+            network, learner.memory, batch.rows, players, scales
+        )
         rows = likelihood.flatten(batch.rows)
         offset, integral = likelihood.sampled_integral(
             network, seen.hazard, rows, batch.uniforms, _NODES, scales
@@ -126,7 +134,12 @@ def update(
         at_end = recency(rows.length[None])[0]
         gains = [(at_end * term).sum() for term in (seen.log_rate, seen.behaviour, seen.size)]
         terms = jnp.stack([*gains, -(recency(offset) * integral).sum()])
-        return -terms.sum() / recency(0 * offset).mean() / len(at_end), (memory, terms)
+        attention = network.attention
+        added = attention.read(memories.slots, rows.age + rows.length, scales)[
+            :, attention.own_slots :
+        ]
+        penalty = _CALENDAR_PENALTY * (jnp.abs(added).sum((0, 1)) * at_end * rows.scored).sum()
+        return (penalty - terms.sum()) / recency(0 * offset).sum(), (memory, terms)
 
     gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))
     direction, optimizer = _optimizer().update(ravel_pytree(gradient)[0], learner.optimizer)

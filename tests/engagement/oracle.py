@@ -1,5 +1,7 @@
 """The model as its equations read: float64, one player at a time, attention by the full sums."""
 
+from itertools import pairwise
+
 import jax
 import numpy as np
 from scipy import stats
@@ -88,7 +90,7 @@ class Oracle:
         return np.concatenate([np.sin(angle), np.cos(angle)])
 
     def context(self, seen, n):
-        """The heads' input and the player's habit, after `seen` events of which `n` are activities."""
+        """The heads' input and the habit, after `seen` events of which `n` are activities."""
         if not self.spec.summaries:
             return self.carried[seen - 1], None
         s, start, end = self.scaler, self.start[:n], self.end[:n]
@@ -188,7 +190,7 @@ class Oracle:
             begin = max(self.end[i - 1], since)
             if stop > begin:
                 cuts = [begin, *entries[(entries > begin) & (entries < stop)], stop]
-                for a, b in zip(cuts, cuts[1:], strict=False):
+                for a, b in pairwise(cuts):
                     time -= self.integral(int((entries <= a).sum()), a, b)
             if i < len(self.start) and stop >= since:
                 seen = int((entries < stop).sum())

@@ -17,7 +17,7 @@ both = pytest.mark.parametrize("name", SPECS)
 
 
 def simulated_again(model, seed):
-    """The known log simulated anew, as a log. Without dead time, overlapping sessions stay apart."""
+    """The known log simulated anew. Without dead time, overlapping sessions stay apart."""
     log = past()
     frame = model.simulate(log, start="first_activity", seed=seed)
     owner = pd.Index(log.players).get_indexer(frame["player"])

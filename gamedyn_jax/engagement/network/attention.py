@@ -89,7 +89,7 @@ class Attention(nnx.Module):
 
     def read(
         self, slots: Slots, age: Float[Array, " lanes"], scales: Scales
-    ) -> Float[Array, "behaviours lanes"]:
-        """Each behaviour's `sum_r v . s(t)`, at `age` after the last entry."""
+    ) -> Float[Array, "behaviours slots lanes"]:
+        """Each slot's `v . s(t)`, at `age` after the last entry. The calendar's slots come last."""
         decay = self.rates(scales)[..., None] * age[None, None]
-        return contributions(slots.log_weight, slots.value, decay).sum(1)
+        return contributions(slots.log_weight, slots.value, decay)

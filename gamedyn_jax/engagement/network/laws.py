@@ -115,11 +115,11 @@ def binomial_draw(
     more = jnp.exp(log_more)
     one = dispersion * jnp.exp(log_more + log_zero) / -jnp.expm1(log_zero)
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         count, _, left = carry
         return jnp.any((left > 0) & (count < largest))
 
-    def count_on(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def count_on(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, mass, left = carry
         for _ in range(4):
             mass = mass * more * (count + dispersion) / (count + 1)

@@ -84,7 +84,7 @@ class Network(nnx.Module):
         self, memory: Memory, outlook: Outlook, at: Moment, scales: Scales
     ) -> tuple[Float[Array, "logits lanes"], Float[Array, "hidden lanes"]]:
         """The logits and the context of the marks of an activity that starts `at`."""
-        logits = outlook.levels + self.attention.read(memory.slots, at.age, scales)[1:]
+        logits = outlook.levels + self.attention.read(memory.slots, at.age, scales)[1:].sum(1)
         if not self.spec.summaries:
             return logits, outlook.context
         when = [log_time(at.silence, scales)[None], jnp.exp(-at.silence)[None]]

@@ -1,0 +1,64 @@
+"""Time and memory of one training pass and a forecast, on logs of growing size.
+
+    python -m benchmarks.engagement_growth PLAYERS EVENTS_PER_PLAYER [OUTSIDE_EVENTS]
+
+Run it once per size: the peak memory is the process's.
+"""
+
+import argparse
+import resource
+import time
+
+import numpy as np
+import pandas as pd
+
+from gamedyn_jax import engagement
+
+
+def steady_log(players: int, events: int, outside: int) -> engagement.Log:
+    """Sessions at random times, about three days apart unless they would span over five years."""
+    generator = np.random.default_rng(0)
+    gap = min(72 * 3600, 5 * 365 * 86400 // events)
+    seconds = (generator.exponential(gap, (players, events)) + 2).cumsum(1).astype(np.int64).ravel()
+    lengths = generator.exponential(gap / 72, len(seconds)).astype(np.int64)
+    begin, last = 1_600_000_000, gap * events
+    matches = pd.DataFrame({"time": begin + generator.integers(last, size=outside)})
+    table = pd.DataFrame(
+        {
+            "player": np.repeat(np.arange(players), events),
+            "time": begin + seconds,
+            "end": begin + seconds + lengths,
+        }
+    )
+    calendar = engagement.read_calendar(matches, unit="s") if outside else None
+    return engagement.read_log(
+        table, end="end", unit="s", calendar=calendar, observed_until=begin + last
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("players", type=int)
+    parser.add_argument("events", type=int)
+    parser.add_argument("outside", type=int, nargs="?", default=0)
+    parser.add_argument("--paths", type=int, default=20)
+    options, began = parser.parse_args(), time.process_time()
+
+    def done(step: str) -> None:
+        nonlocal began
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"{step}: {time.process_time() - began:.1f} CPU s, peak {peak:.2f} GB", flush=True)
+        began = time.process_time()
+
+    log = steady_log(options.players, options.events, options.outside)
+    done(f"read {len(log):,} activities")
+    model = engagement.fit(log, epochs=1)
+    done("fit, one pass")
+    forecast = model.forecast(log, "7D", paths=options.paths)
+    done(f"forecast, {forecast.simulated_events:,} simulated activities")
+
+
+if __name__ == "__main__":
+    main()
