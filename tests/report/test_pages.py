@@ -19,7 +19,6 @@ from tests.engagement.handmade import CUT
 
 SCRIPT = "<script>document.title='run'</script>"
 MONEY = r"$\x{ 円 <b> $"
-SPEC = engagement.Spec(hidden=8)
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
@@ -33,9 +32,9 @@ def drawn(path):
     return [" ".join(ElementTree.fromstring(base64.b64decode(x)).itertext()) for x in images]
 
 
-def written(path, whole, cutoff, horizon):
+def written(path, whole, cutoff, horizon, spec):
     past = whole.before(cutoff)
-    model = handmade.model_of(past, SPEC, noise=0.05)
+    model = handmade.model_of(past, spec, noise=0.05)
     forecast = model.forecast(past, horizon, paths=20)
     report.write_forecast_report(path, past, model, forecast, whole)
     return past, model, forecast
@@ -48,7 +47,7 @@ def rich(tmp_path_factory):
     frame = frame.assign(player=SCRIPT + frame["player"], mode=frame["mode"] + SCRIPT)
     whole = handmade.read(frame, amounts=[MONEY])
     path = tmp_path_factory.mktemp("report") / "forecast.html"
-    return path, whole, *written(path, whole, CUT, "7D")
+    return path, whole, *written(path, whole, CUT, "7D", handmade.SPECS["default"])
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +125,8 @@ def test_a_failed_report_leaves_the_old_one(rich, tmp_path, monkeypatch):
 def test_tiny_logs_of_bare_times(tmp_path, times, cutoff, horizon, period):
     days = np.append(np.random.default_rng(0).uniform(0, 30, 12), 0)
     frame = pd.DataFrame({"player": [1] * 8 + [2] * 4 + [3], "time": times(days)})
-    written(tmp_path / "report.html", engagement.read_log(frame), cutoff, horizon)
+    log, spec = engagement.read_log(frame), engagement.Spec.memoryless()
+    written(tmp_path / "report.html", log, cutoff, horizon, spec)
     text = words(tmp_path / "report.html")
     assert period in text and "with start times only" in text and "Add a calendar" in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
