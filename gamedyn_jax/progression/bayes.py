@@ -1,7 +1,8 @@
 """The likelihood as a part: a pure function, a NumPyro distribution and model, a log density."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
@@ -12,8 +13,11 @@ import numpyro.distributions as dist
 from jax import Array
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AffineTransform, biject_to
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.posterior import LogDensity
 from gamedyn_jax.progression import target as targets
 from gamedyn_jax.progression.likelihood import Data, joint_log_likelihood, player_log_likelihood
 from gamedyn_jax.progression.packing import check_panel, pack, pad_players
@@ -30,8 +34,11 @@ from gamedyn_jax.progression.priors import (
 )
 from gamedyn_jax.progression.solver import plan_for
 from gamedyn_jax.progression.spec import Spec
-from gamedyn_jax.progression.starts import starting_points
+from gamedyn_jax.progression.starts import off_the_wall, starting_points
 
+# Where samplers start, from the prior's mean: clear of the walls of imagined gain and cost.
+START_SHIFTS = {"gain": -2.0, "cost": -4.0, "optimism": 2.0}
+UNHOPEFUL_START_SHIFTS = START_SHIFTS | {"cost": -20.0}
 _packed: WeakKeyDictionary[Panel, tuple[tuple, Data]] = WeakKeyDictionary()
 
 
@@ -83,6 +90,32 @@ def observe(name: str, parameters: Parameters, panel: Panel, spec: Spec) -> None
     numpyro.factor(name, log_likelihood(parameters, panel, spec))
 
 
+class _Around(constraints.Constraint):
+    """The real line, which NumPyro then measures from `centre` in steps of `unit`."""
+
+    def __init__(self, centre: Any, unit: Any) -> None:
+        self.centre, self.unit = centre, unit
+
+    def __call__(self, value: Any) -> Any:
+        return constraints.real(value)
+
+    def feasible_like(self, prototype: Any) -> Any:
+        return jnp.full_like(prototype, self.centre)
+
+    def tree_flatten(self) -> tuple:
+        return (self.centre, self.unit), (("centre", "unit"), {})
+
+
+biject_to.register(_Around, lambda around: AffineTransform(around.centre, around.unit))
+
+
+def _with_safe_start(prior: dist.Distribution, shift: float) -> dist.Distribution:
+    """The same prior, for which NumPyro's default start, from -2 to 2, is a sensible one."""
+    prior = copy(prior)
+    prior.support = _Around(prior.mean + shift, prior.variance**0.5 / 8)
+    return prior
+
+
 def sample_parameters(
     panel: Panel, spec: Spec, priors: Mapping[str, dist.Distribution] | None = None, **given: Any
 ) -> Parameters:
@@ -92,6 +125,9 @@ def sample_parameters(
         raise InputError(f"There is no parameter {', '.join(sorted(unknown))}.")
     with jax.ensure_compile_time_eval():
         chosen = default_priors(panel, spec, priors)
+        shifts = START_SHIFTS if set(spec.expectations) == {"bounded"} else UNHOPEFUL_START_SHIFTS
+        for name in chosen.keys() - {"share", "variance", *(priors or ())}:
+            chosen[name] = _with_safe_start(chosen[name], shifts.get(name, 0.0))
     sites = {
         name: numpyro.sample(name, expanded(chosen[name], shape))
         for name, shape in site_shapes(spec, panel.levels - spec.warmup).items()
@@ -106,20 +142,6 @@ def numpyro_model(
     """The model that `fit` estimates. Its observed site is "players"."""
     spec = spec or Spec()
     observe("players", sample_parameters(panel, spec, priors), panel, spec)
-
-
-class LogDensity(NamedTuple):
-    """The posterior over a flat, unconstrained vector, as BlackJAX takes it.
-
-    Attributes:
-        logdensity: From a position to the log of prior times likelihood.
-        position: A sound place to start.
-        parameters: From a position to `Parameters`.
-    """
-
-    logdensity: Callable[[Array], Array]
-    position: Array
-    parameters: Callable[[Array], Parameters]
 
 
 def log_density(
@@ -138,6 +160,9 @@ def log_density(
     chosen = targets.agreed(PackedPriors.of(default_priors(panel, spec, priors)), devices)
     target = targets.make_target(panel, spec, points, chosen, devices, fused=False)
     start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
+    start = off_the_wall(
+        start, spec, lambda at: np.asarray(log_likelihood(at, panel, spec.coarse)).sum()
+    )
     position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)
     return LogDensity(
         jax.tree_util.Partial(_density, target),

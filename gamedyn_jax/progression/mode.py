@@ -6,8 +6,10 @@ imagined paths tip from rising to falling, so the best start is followed by hops
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import optimize
 
@@ -17,8 +19,9 @@ from gamedyn_jax.progression.checkpoint import Checkpoint
 from gamedyn_jax.progression.packing import decision_counts
 from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.priors import layout, parameters_at, unconstrain
-from gamedyn_jax.progression.starts import starting_points
+from gamedyn_jax.progression.priors import Priors, constrain, layout, parameters_at, unconstrain
+from gamedyn_jax.progression.spec import Spec
+from gamedyn_jax.progression.starts import off_the_wall, starting_points
 from gamedyn_jax.progression.target import (
     Target,
     agreed,
@@ -29,7 +32,7 @@ from gamedyn_jax.progression.target import (
 
 # Imagined levels per class in the sample of players that is searched, and in the one that gives
 # the curvature. All players have a say in the mode itself.
-SEARCH_CELLS, CURVATURE_CELLS = 400_000, 30_000_000
+SEARCH_CELLS, CURVATURE_CELLS = 400_000, 20_000_000
 OPTIMISM_HOPS = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
 # Beyond this many level effects, their curvature is taken to be diagonal.
 DENSE_EFFECTS = 64
@@ -109,7 +112,10 @@ class Climber:
         slope: float = 0.02,
         report: Callable[[np.ndarray], Any] = np.copy,
     ) -> Mode:
-        """L-BFGS in the coordinates that `factor` whitens, for about `budget` gradients."""
+        """L-BFGS in the coordinates that `factor` whitens, for about `budget` gradients.
+
+        It stops sooner once no slope exceeds `slope`, or five iterations gain less than that.
+        """
 
         def descent(shift: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self(start + factor @ shift)
@@ -121,6 +127,16 @@ class Climber:
                 return 10 + 10 * np.log(drop / 10), -(10 / drop) * gradient @ factor
             return drop, -gradient @ factor
 
+        def watch(intermediate_result: optimize.OptimizeResult) -> None:
+            report(start + factor @ intermediate_result.x)
+            drops.append(intermediate_result.fun)
+            if stalled():
+                raise StopIteration
+
+        def stalled() -> bool:
+            return len(drops) > 5 and drops[-6] - drops[-1] < slope
+
+        drops: list[float] = []
         level = self(start)[0]
         if not np.isfinite(level):
             return Mode(start, factor, -np.inf, False)
@@ -131,9 +147,9 @@ class Climber:
             jac=True,
             method="L-BFGS-B",
             options=options,
-            callback=lambda shift: report(start + factor @ shift),
+            callback=watch,
         )
-        settled = bool(found.jac @ found.jac < 1)
+        settled = bool(found.jac @ found.jac < 1) or stalled()
         return Mode(start + factor @ found.x, factor, level - found.fun, settled)
 
     def polish(self, position: np.ndarray, rounds: int = 6) -> tuple[Mode, np.ndarray]:
@@ -153,7 +169,9 @@ def _search(climber: Climber, starts: list[Parameters]) -> np.ndarray:
     """The best of the starts, improved by hops in each class's optimism."""
     spec, steps = climber.target.spec, climber.target.steps
     found = []
-    for start in map(climber.coordinates, starts):
+    for rough in starts:
+        sound = off_the_wall(rough, spec, lambda at: climber(climber.coordinates(at))[0])
+        start = climber.coordinates(sound)
         climber.centre(start)
         found.append(climber.climb(start, climber.factor(climber.curvature(start), 1.0), 150))
     best = max(found, key=lambda mode: mode.log_density)
@@ -201,9 +219,18 @@ def _explore(
     part, climber = sample(CURVATURE_CELLS, paths=min(spec.rational_paths, 4))
     exact = part is panel and climber.target.spec == spec and target.mesh is None
     mode, curvature = climber.polish(position, rounds=6 if exact else 2)
-    # A sample's curvature, scaled up, stands for that of all the players.
-    scale = _decisions(target) / _decisions(climber.target)
-    return mode._replace(factor=climber.factor(curvature * scale)), exact
+    # The curvature that a sample adds to the prior's, scaled up, stands for all the players'.
+    if (scale := _decisions(target) / _decisions(climber.target)) != 1:
+        prior = np.diag(_prior_curvature(mode.position, target.priors, spec, target.steps))
+        curvature = prior + scale * (curvature - prior)
+    return mode._replace(factor=climber.factor(curvature)), exact
+
+
+@partial(jax.jit, static_argnames="steps")
+def _prior_curvature(position: jax.Array, priors: Priors, spec: Spec, steps: int) -> jax.Array:
+    """Minus the diagonal of the log prior's Hessian, for priors independent by coordinate."""
+    slope = jax.grad(lambda at: constrain(at, priors, spec, steps)[1])
+    return -jax.jvp(slope, (position,), (0 * position + 1,))[1]
 
 
 def _decisions(target: Target) -> float:

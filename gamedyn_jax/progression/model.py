@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
+from gamedyn_jax.core.posterior import for_arviz
 from gamedyn_jax.core.storage import write_model
 from gamedyn_jax.progression import design, diagnostics, export, prospects, summaries
 from gamedyn_jax.progression.bayes import log_likelihood
@@ -155,7 +156,7 @@ class Model(Estimate):
 
     def to_arviz(self, panel: Panel | None = None, thin: int = 1) -> Any:
         """`to_datatree`, converted to `InferenceData` if the installed ArviZ is older than 1.0."""
-        return export.for_arviz(self.to_datatree(panel, thin))
+        return for_arviz(self.to_datatree(panel, thin))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with every setting and no player's data; `gamedyn_jax.load` reads it."""

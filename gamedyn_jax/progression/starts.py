@@ -1,5 +1,7 @@
 """Where the search for the posterior mode begins: classes from efficiency alone, a flat utility."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -73,3 +75,16 @@ def starting_points(
         effects = np.zeros(panel.levels - spec.warmup) if spec.level_effects else None
         starts.append(Parameters(**fields, level_effects=effects))
     return starts
+
+
+def off_the_wall(start: Parameters, spec: Spec, score: Callable[[Parameters], float]) -> Parameters:
+    """The best of `start` and ever cheaper versions of it.
+
+    Without optimism some imagined paths explode, and then even a slight cost is astronomical.
+    """
+    linear = spec.utility == "quadratic"
+    candidates = [
+        start._replace(gain=start.gain - drop * linear, cost=start.cost - drop * (1 + linear))
+        for drop in (0, 3, 7, 12, 20)
+    ]
+    return max(candidates, key=lambda candidate: np.nan_to_num(score(candidate), nan=-np.inf))

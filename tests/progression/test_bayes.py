@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive, init_to_value
+from numpyro.infer.util import initialize_model
 from numpyro.infer.util import log_density as numpyro_density
 from scipy import special
 
@@ -105,6 +106,18 @@ def test_predictive_draws_from_replaced_priors_and_given_values(few_players):
         return progression.sample_parameters(few_players, PLAIN, **given)
 
     assert list(handlers.trace(handlers.seed(partial_model, 0)).get_trace()) == ["completion"]
+
+
+def test_numpyros_default_start_is_clear_of_the_walls(level_panel):
+    @jax.jit
+    def energy(key):
+        model = progression.numpyro_model
+        return initialize_model(key, model, model_args=(level_panel, PLAIN), validate_grad=False)[
+            0
+        ][1]
+
+    # About 5,300 at the mode, and 1e20 on a wall.
+    assert max(float(energy(jax.random.key(seed))) for seed in range(10)) < 1e5
 
 
 HOST = """

@@ -255,3 +255,13 @@ def test_bridge_and_leave_one_out_match_closed_forms():
     exact = stats.norm.logpdf(data, (data.sum() - data) / 29, np.sqrt(1 + 1 / 29))
     np.testing.assert_allclose(leave_one_out(terms)[0], exact, atol=0.04)
     assert (exact < special.logsumexp(terms, 0, b=1 / 1000)).mean() > 0.8
+
+
+def test_a_large_panel_is_searched_on_samples_to_the_same_mode(map_model, level_panel, monkeypatch):
+    monkeypatch.setattr(progression.mode, "SEARCH_CELLS", 1)
+    monkeypatch.setattr(progression.mode, "CURVATURE_CELLS", 1)
+    sampled = fit(level_panel, PLAIN, "map").summary()
+    whole = map_model.summary()
+    rows = whole.parameter.isin(IDENTIFIED)
+    np.testing.assert_array_less(abs(sampled["mean"] - whole["mean"])[rows], 0.5 * whole.sd[rows])
+    np.testing.assert_allclose(sampled.sd[rows], whole.sd[rows], rtol=0.5)
