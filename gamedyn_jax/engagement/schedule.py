@@ -29,6 +29,8 @@ _TOLERANCE = 0.001
 """A smaller gain in log-likelihood per activity does not count as progress."""
 _FINISH = 0.5
 """The length of the finish, as a share of the search up to its best round."""
+_CLEAR = 0.05
+"""Once the rate falls, calendar effects that have stood the lasso at this size are freed of it."""
 _MOST_ROUNDS = 200
 _HELD_OUT = 0.15
 _MOST_HELD_OUT = 40_000
@@ -171,7 +173,9 @@ class Run:
         sums = []
         for rate in rates:
             batch = ring.batch(self.progress.batches, self.seed)
-            pace = training.Pace(*np.array([rate, decay, recency], real()))
+            pace = training.Pace(
+                *np.array([rate, decay, recency, _CLEAR if rate < _RATE else np.inf], real())
+            )
             self.learner, terms = training.update(self.learner, batch, pace, *self.engine.statics)
             self.progress.batches += 1
             sums.append(terms)

@@ -26,7 +26,7 @@ STEPS = 16
 TERMS = ("the intensity at activities", "the hurdles", "the marks' sizes", "the integral")
 _NODES = 4
 _CALENDAR_PENALTY = 0.02
-"""A lasso, per activity, on what the calendar's own slots add to logits.
+"""A lasso on the mean size of what the calendar's own slots add to each logit.
 
 All players share one calendar, so the evidence for it is far thinner than their number suggests.
 Without this, a busy calendar also serves as an intercept, which cancelling its events removes.
@@ -61,6 +61,8 @@ class Pace(NamedTuple):
     decay: Float[Array, ""]
     recency: Float[Array, ""]
     """By how much, in logs, a term's weight falls over one training window into the past."""
+    clear: Float[Tensor, ""]
+    """A calendar effect of this size is no longer shrunk."""
 
 
 def _lanes() -> int:
@@ -138,8 +140,10 @@ def update(
         added = attention.read(memories.slots, rows.age + rows.length, scales)[
             :, attention.own_slots :
         ]
-        penalty = _CALENDAR_PENALTY * (jnp.abs(added).sum((0, 1)) * at_end * rows.scored).sum()
-        return (penalty - terms.sum()) / recency(0 * offset).sum(), (memory, terms)
+        weight = recency(0 * offset[:1]).sum()
+        size = (jnp.abs(added).sum(1) * (at_end * rows.scored)[None]).sum(1) / weight
+        penalty = _CALENDAR_PENALTY * jnp.minimum(size, pace.clear).sum()
+        return penalty - terms.sum() / weight, (memory, terms)
 
     gradient, (memory, terms) = jax.grad(loss, has_aux=True)(unflatten(learner.flat, spec, schema))
     direction, optimizer = _optimizer().update(ravel_pytree(gradient)[0], learner.optimizer)
