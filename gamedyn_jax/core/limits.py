@@ -11,7 +11,7 @@ LIMITS = {
     "marks": 64,
     "years": 25,
     "horizon days": 3_660,
-    "horizon steps": 100_000,
+    "training windows ahead": 1_000,
     "paths": 100_000,
     "simulated rows": 200_000_000,
     "epochs": 100_000,

@@ -91,12 +91,17 @@ def recent(
     return Recent(sums, arrival, time)
 
 
-def _inputs(seen: Recent, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """(quantities, inputs, players) rates per reach, and who has been around for less than one."""
+def _inputs(seen: Recent, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
+    """(quantities, inputs, players) rates per reach, and who is new.
+
+    Players first seen in the log's first days were mostly there before it, and are never new.
+    """
+    reach = reach_of(scaler)
+    late = seen.arrival > scaler.opened + reach / 2
     tenure, memories = (seen.time - seen.arrival) / reach, _MEMORIES[:, None]
     rates = seen.sums / (memories * -np.expm1(-(tenure + 1 / 7) / memories))
     plain = np.stack([np.concatenate([rates[0], own]) for own in rates[1:]])
-    return np.concatenate([plain / (1 + plain / _SATURATION), plain], axis=1), tenure < 1
+    return np.concatenate([plain / (1 + plain / _SATURATION), plain], axis=1), late & (tenure < 1)
 
 
 def fit(engine: Engine, log: Log) -> np.ndarray:
@@ -119,7 +124,7 @@ def fit(engine: Engine, log: Log) -> np.ndarray:
         observed = np.flatnonzero((arrival < cutoff) & (log.until >= cutoff + reach))
         cases.append(devices.take((Recent(sums, arrival, time), outcomes), observed))
     seen, outcomes = devices.join(cases)
-    inputs, new = _inputs(seen, reach)
+    inputs, new = _inputs(seen, scaler)
     for group, members in enumerate((~new, new)):
         if members.sum() >= _FEWEST_CASES:
             for quantity, (x, y) in enumerate(
@@ -133,5 +138,5 @@ def fit(engine: Engine, log: Log) -> np.ndarray:
 
 def predict(scaler: Scaler, coefficients: np.ndarray, seen: Recent) -> np.ndarray:
     """(quantities, players) sums within the reach, with marks in multiples of their means."""
-    inputs, new = _inputs(seen, reach_of(scaler))
+    inputs, new = _inputs(seen, scaler)
     return np.where(new, *np.einsum("gqi,qip->gqp", coefficients[::-1], inputs))

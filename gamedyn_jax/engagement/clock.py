@@ -25,6 +25,7 @@ from gamedyn_jax.core.times import (
 )
 
 _ENOUGH_TIMES = 20  # distinct times, to tell a grid from a coincidence
+_MOST_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -102,13 +103,16 @@ class Clock:
         return instants.tz_localize("UTC").tz_convert(self.timezone or "UTC")
 
     def day_edges(self, start: float, end: float) -> np.ndarray:
-        """`start`, the local midnights in between (whole numbers if undated), and `end`."""
+        """`start`, the local midnights in between, and `end`.
+
+        Without dates they are whole numbers, or multiples of a power of ten if those are too many.
+        """
         if self.dated:
             first, last = to_wall(np.round(np.array([start, end]) * HOUR), self.timezone) // DAY
             inner = from_wall(np.arange(first, last + 1) * DAY, self.timezone) / HOUR
         else:
-            check_limit("horizon steps", end - start, "Give the log's `unit`, or a shorter time.")
-            inner = np.arange(np.floor(start), np.ceil(end))
+            step = 10.0 ** max(np.ceil(np.log10((end - start) / _MOST_STEPS)), 0)
+            inner = step * np.arange(np.floor(start / step), np.ceil(end / step))
         slack = 4 * np.spacing(max(abs(start), abs(end)))
         return np.concatenate(
             [[start], inner[(inner > start + slack) & (inner < end - slack)], [end]]

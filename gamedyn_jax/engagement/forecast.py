@@ -127,7 +127,7 @@ def plan_ahead(
     paths, seed, most = checked_sizes(paths, seed, most)
     if not isinstance(past, State):
         fitted.engine.scaler.check(past)
-    span = past.clock.span(horizon)
+    span = fitted.engine.scaler.horizon(past.clock, horizon)
     state = (
         checked(fitted, past)
         if isinstance(past, State)

@@ -145,7 +145,7 @@ class Model:
         """
         self.fitted.engine.scaler.check(log)
         selection = effects.Selection(kind, players, share)
-        span = log.clock.span(horizon)
+        span = self.fitted.engine.scaler.horizon(log.clock, horizon)
         return effects.event_effects(
             self.fitted, log, span, selection, paths, seed, shared_numbers, progress
         )

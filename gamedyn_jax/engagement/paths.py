@@ -68,7 +68,11 @@ def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: i
     """The log simulated anew from each player's first activity, as in Appendix E."""
     paths, seed, most = forecast.checked_sizes(paths, seed, most)
     cast, first = fitted.cast(log, None), _first_activities(log)
-    end = log.until if horizon is None else first.start + log.clock.span(horizon)
+    end = (
+        log.until
+        if horizon is None
+        else first.start + fitted.engine.scaler.horizon(log.clock, horizon)
+    )
     state = state_of(fitted, first, cast)
     plan = forecast.plan_of(state, end, paths, seed, 0 * fitted.prior, most)
     return _with_first(first, activities(fitted.engine, state, plan), paths)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.engagement import resolution
 from gamedyn_jax.engagement.clock import Clock
 from gamedyn_jax.engagement.log import Log
@@ -165,6 +166,12 @@ class Scaler:
                 f"The model was fitted with {', '.join(missing)}, which this log lacks. "
                 "Read the log with the same arguments as the training log."
             )
+
+    def horizon(self, clock: Clock, value: Any) -> float:
+        """A horizon as the user wrote it, in internal time."""
+        span = clock.span(value)
+        check_limit("training windows ahead", span / self.window, "Ask for a shorter horizon.")
+        return span
 
     def modelled(self, log: Log) -> Log:
         """The log without the marks that the model does not have."""

@@ -49,8 +49,7 @@ def test_days_follow_local_midnights():
     edges = PARIS.day_edges(PARIS.time("2021-10-30 18:00"), PARIS.time("2021-11-02"))
     assert np.diff(edges).tolist() == [6, 25, 24]
     assert PLAIN.day_edges(0.5, 3).tolist() == [0.5, 1, 2, 3]
-    with pytest.raises(InputError, match="limit"):
-        PLAIN.day_edges(0, 1e9)
+    assert set(np.diff(PLAIN.day_edges(0, 1_210_000))) == {10_000}
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_segments_are_median_splits_that_follow_behaviour():
 
 def test_the_time_unit_changes_nothing():
     results = []
-    for scale in (1.0, 1440.0):
+    for scale in (1.0, 86400.0):
         log = bare(poisson_times(), scale)
         model = engagement.fit(log, SMALL, epochs=10)
         frame, players = (
@@ -110,6 +110,22 @@ def test_awkward_logs_give_finite_results(times, monkeypatch):
     assert np.isfinite(model.log_likelihood(log)["total"]).all()
     players = model.forecast(log, 5, paths=20).players.set_index("player")
     assert np.isfinite(players).all(axis=None) and players["activities"].max() < 50
+
+
+def test_a_horizon_far_beyond_the_log_is_refused():
+    log = bare(poisson_times())
+    with pytest.raises(InputError, match="limit"):
+        engagement.fit(log, SMALL, epochs=1).forecast(log, 1e9)
+
+
+def test_double_precision_agrees_with_single():
+    log = bare(poisson_times())
+    single = engagement.fit(log, SMALL, epochs=1)
+    expected = single.log_likelihood(log)["total"], single.forecast(log, 5, paths=5).players
+    with jax.enable_x64():
+        np.testing.assert_allclose(single.log_likelihood(log)["total"], expected[0], rtol=1e-4)
+        players = single.forecast(log, 5, paths=5).players
+        np.testing.assert_allclose(players["activities"], expected[1]["activities"], atol=0.21)
 
 
 def test_a_log_in_which_nobody_returns_is_refused():
