@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
@@ -33,6 +34,13 @@ class WhatIf(NamedTuple):
     totals: pd.DataFrame
     daily: pd.DataFrame
     segments: pd.DataFrame
+
+    def __repr__(self) -> str:
+        facts = {
+            row.quantity: f"{row.change:+,.1f} (90%: {row.low:+,.1f} to {row.high:+,.1f})"
+            for row in self.totals.itertuples()
+        }
+        return as_text("What if", facts)
 
 
 class Selection(NamedTuple):

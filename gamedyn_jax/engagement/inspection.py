@@ -10,6 +10,7 @@ from scipy.special import log_expit, softmax
 from scipy.stats import kstest
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement import likelihood, replay, scoring
 from gamedyn_jax.engagement.fitted import Fitted
@@ -46,6 +47,10 @@ class Residuals(NamedTuple):
         elapsed = self.times["residual"].cumsum()[~self.times["censored"]]
         return np.diff(elapsed.to_numpy(), prepend=0)
 
+    def __repr__(self) -> str:
+        facts = {"gaps": len(self.gaps), "statistic": self.statistic, "p_value": self.p_value}
+        return as_text("Residuals", facts)
+
 
 class Attention(NamedTuple):
     """One player's intensity over time, and what each behaviour attends to at the end."""
@@ -54,6 +59,10 @@ class Attention(NamedTuple):
     """time, intensity: activities per hour, or per unit of an undated log."""
     weights: pd.DataFrame
     """behaviour, time, kind, weight (the mean over slots), contribution (to the logit)."""
+
+    def __repr__(self) -> str:
+        sizes = {name: f"{len(frame):,} rows" for name, frame in self._asdict().items()}
+        return as_text("Attention", sizes)
 
 
 def residuals(fitted: Fitted, log: Log, since: float | None) -> Residuals:

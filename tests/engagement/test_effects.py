@@ -68,6 +68,7 @@ def test_what_if_matches_a_closed_form():
 def test_the_same_calendar_changes_nothing():
     result = known("default").what_if(past(), handmade.matches(), paths=10)
     assert (result.totals[["change", "low", "high"]] == 0).all(axis=None)
+    assert "+0.0 (90%: +0.0 to +0.0)" in repr(result)
     assert set(result.segments["segment"]) == {"casual", "gamer", "buyer", "hardcore"}
 
 
