@@ -110,19 +110,20 @@ def tables() -> None:
     show("Its effect, on fresh random numbers; the paper's best design gains 15.8%", best.effect)
 
 
-def variants(method: str) -> None:
+def variants(method: str, skip: str | None) -> None:
+    def estimates(model: Model) -> pd.DataFrame:
+        table = model.summary().pivot_table("mean", "class", "parameter", sort=False)
+        return table.reset_index()
+
+    show("Table 2a, the truth", estimates(Model.from_parameters(PAPER_PARAMETERS, Spec.paper())))
     panel, models, seconds = progression.example_panel(spec=Spec.paper()), {}, {}
     for name, (settings, _) in VARIANTS.items():
+        if skip and skip in name and name != "two classes":
+            continue
         began = time.process_time()
         models[name] = progression.fit(panel, Spec.paper(**settings), method, progress=False)
         seconds[name] = time.process_time() - began
-    estimates = {
-        name: model.summary().set_index(["parameter", "class"])["mean"]
-        for name, model in models.items()
-    }
-    truth = Model.from_parameters(PAPER_PARAMETERS, Spec.paper()).summary()
-    estimates = {"Table 2a": truth.set_index(["parameter", "class"])["mean"]} | estimates
-    print(f"\nEstimates\n{pd.DataFrame(estimates).T.round(2).to_string()}")
+        show(f"{name}: {seconds[name]:.0f} CPU s", estimates(models[name]))
     table = progression.compare(models, panel)
     paper = pd.Series({name: dic for name, (_, dic) in VARIANTS.items()})
     table["dic_gap"] = table.dic - table.dic[table.model == "two classes"].item()
@@ -137,8 +138,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["tables", "variants"])
     parser.add_argument("--method", choices=["map", "mcmc"], default="map")
+    parser.add_argument("--skip", help='leave out variants with this word, such as "rational"')
     options = parser.parse_args()
     if options.part != "variants":
         tables()
     if options.part != "tables":
-        variants(options.method)
+        variants(options.method, options.skip)
