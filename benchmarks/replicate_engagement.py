@@ -49,7 +49,10 @@ def scores(model: Model, split: metrics.Split) -> pd.DataFrame:
 
 def simulation(options: argparse.Namespace) -> None:
     log, model = example(options.players)
-    show("Table EC.2: simulated and original statistics", model.simulation_check(log, paths=5))
+    show("Table EC.2, default spec", model.simulation_check(log, paths=5))
+    # The default leans toward the log's end, which suits a forecast and not a replay of it all.
+    even = engagement.fit(log, Spec(recency=0))
+    show("Table EC.2, Spec(recency=0)", even.simulation_check(log, paths=5))
 
 
 def splits(options: argparse.Namespace) -> None:
