@@ -74,7 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["gradient", "fit"])
     parser.add_argument("--players", type=int, default=200_000)
     parser.add_argument("--levels", type=int, default=500)
-    parser.add_argument("--reach", type=float, default=0.04, help="mean share of the game played")
+    parser.add_argument("--reach", type=float, default=0.02, help="mean share of the game played")
     options = parser.parse_args()
     if options.study == "gradient":
         gradient_growth()

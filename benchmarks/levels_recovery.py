@@ -90,4 +90,4 @@ if __name__ == "__main__":
     if options.study == "coverage":
         coverage(options.panels or 10, options.draws)
     else:
-        modes(options.seeds, options.panels or 3)
+        modes(options.seeds, options.panels or 1)
