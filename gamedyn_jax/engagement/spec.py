@@ -68,6 +68,8 @@ class Spec:
                 wanted = " or ".join(map(repr, allowed))
             if value not in allowed:
                 raise InputError(f"Spec({name}={value!r}) is not valid: give {wanted}.")
+        if not self.hidden and (self.summaries or self.attention != "none"):
+            raise InputError("Spec(hidden=0) has no state: give 1 or more, or `Spec.memoryless()`.")
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:

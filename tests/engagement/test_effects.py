@@ -54,11 +54,10 @@ def test_event_effects_match_a_closed_form():
 
 def test_what_if_matches_a_closed_form():
     log, model = closed_form()
-    now = log.before(at(216))
-    result = model.what_if(now, None, "7D", paths=300)
-    total = result.totals.iloc[0]
-    assert abs(total["change"] + 30 * lift(144)) < 3 * total["error"]
-    assert total["baseline"] == pytest.approx(30 * (RATE * 168 + lift(144)), rel=0.02)
+    result = model.what_if(log, calendar([MATCH, 510]), "7D", paths=300)
+    total, after = result.totals.iloc[0], log.end + 168 - log.clock.time(at(510))
+    assert abs(total["change"] - 30 * lift(after)) < 3 * total["error"]
+    assert total["baseline"] == pytest.approx(30 * RATE * 168, rel=0.02)
     assert total["low"] < total["change"] < total["high"]
     assert result.daily["change"].iloc[0] == 0
     for part in (result.daily, result.segments):

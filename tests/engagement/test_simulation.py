@@ -38,7 +38,7 @@ def simulated_again(model, seed):
 @both
 def test_simulated_times_pass_the_rescaling_test_and_a_wrong_model_fails_it(name):
     model = known(name)
-    logs = [simulated_again(model, seed) for seed in range(20)]
+    logs = [simulated_again(model, seed) for seed in range(60)]
     results = [model.residuals(log) for log in logs]
     gaps = np.concatenate([result.gaps for result in results])
     assert len(gaps) > 8000
@@ -53,7 +53,10 @@ def test_simulated_times_pass_the_rescaling_test_and_a_wrong_model_fails_it(name
 def test_simulated_marks_follow_the_likelihood(name):
     """At the true effects, the score of every behaviour has mean zero."""
     model = known(name)
-    fitted = model.fitted
+    engine = model.fitted.engine
+    uncapped = replace(engine.scaler, largest=[1e3 * size for size in engine.scaler.largest])
+    fitted = replace(model.fitted, engine=engine._replace(scaler=uncapped))
+    model = replace(model, fitted=fitted)
     scores = []
     for seed in range(8):
         frozen = player_effects.freeze(fitted.engine, simulated_again(model, seed), True)
