@@ -38,7 +38,7 @@ def simulated_again(model, seed):
 @both
 def test_simulated_times_pass_the_rescaling_test_and_a_wrong_model_fails_it(name):
     model = known(name)
-    logs = [simulated_again(model, seed) for seed in range(60)]
+    logs = [simulated_again(model, seed) for seed in range(1000, 1060)]
     results = [model.residuals(log) for log in logs]
     gaps = np.concatenate([result.gaps for result in results])
     assert len(gaps) > 8000
