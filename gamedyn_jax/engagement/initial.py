@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from scipy.special import logit
 
+from gamedyn_jax.engagement.network.intensity import knot_spacing
 from gamedyn_jax.engagement.network.process import Weights, weight_shapes
 from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import Row
@@ -58,7 +59,7 @@ def initial_weights(spec: Spec, scaler: Scaler, rows: Row, seed: int) -> Weights
 def _hazard(rows: Row, spec: Spec, scaler: Scaler, overall: float) -> np.ndarray:
     """Activities per time at risk around each knot of the silence curve."""
     scales = scaler.scales
-    spacing = np.log1p(scales.window / 2 / scales.shortest) / spec.knots
+    spacing = knot_spacing(spec.knots, scales, np)
     edges = scales.shortest * np.expm1(spacing * np.append(0, np.arange(spec.knots + 1) + 0.5))
     begin, end = rows.silence, rows.silence + rows.length
     reached = [(np.clip(edge, begin, end) - begin).sum(dtype=float) for edge in edges]

@@ -7,6 +7,7 @@ import numpy as np
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.engagement.likelihood import Nodes, log_nodes
+from gamedyn_jax.engagement.network.intensity import knot_spacing
 from gamedyn_jax.engagement.schema import Row, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -42,7 +43,7 @@ def panels(rows: Row, spec: Spec, schema: Schema, scales: Scales) -> Nodes:
     Panels break at the silence curve's knots, widen geometrically from the last activity and from
     the last entry, and span at most one period of the fastest harmonic, so no rhythm is aliased.
     """
-    spacing = np.log1p(scales.window / 2 / scales.shortest) / max(spec.knots, 1)
+    spacing = knot_spacing(spec.knots, scales, np)
     spacing /= np.ceil(spacing / _WIDEST)
     reach = np.log1p((rows.silence + rows.length).max(initial=0) / scales.shortest)
     grid = scales.shortest * np.expm1(spacing * np.arange(int(reach / spacing) + 2))

@@ -4,7 +4,7 @@ The logit is a level, plus terms that are monotone in time (attention slots, seg
 silence curve, fading), plus a rhythm. Everything nonlinear is frozen at the last event.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +70,9 @@ def _sine(turns: Array) -> Array:
     return angle * series
 
 
-def knot_spacing(knots: int, scales: Scales) -> Float[Array, ""]:
+def knot_spacing(knots: int, scales: Scales, xp: Any = jnp) -> Any:
     """The knots' distance in `log(1 + silence / shortest)`; the last is at half the window."""
-    return jnp.log1p(scales.window / 2 / scales.shortest) / max(knots, 1)
+    return xp.log1p(scales.window / 2 / scales.shortest) / max(knots, 1)
 
 
 class Intensity(nnx.Module):
