@@ -8,6 +8,7 @@ import argparse
 import json
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -71,8 +72,12 @@ def train_pass(model: BaseModel, optimiser: torch.optim.Optimizer, data: list[Ba
 
 
 @torch.no_grad()
-def held_out(model: BaseModel, data: list[Batch]) -> float:
-    losses, events = zip(*(model.loglike_loss(**batch) for batch in data), strict=True)
+def held_out(model: BaseModel, data: list[Batch], exact: bool = True) -> float:
+    """Log-likelihood per event. The library's own integral, a mean over 20 fixed points that
+    include both ends, is biased; the `exact` one is its trapezoid rule on 200."""
+    rule = {"use_mc_samples": False, "loss_integral_num_sample_per_step": 200}
+    with mock.patch.dict(vars(model), rule if exact else {}):
+        losses, events = zip(*(model.loglike_loss(**batch) for batch in data), strict=True)
     return -float(sum(losses)) / sum(events)
 
 
@@ -113,6 +118,7 @@ def convergence(model: BaseModel, parts: dict[str, list[Batch]], passes: int) ->
         if dev > best["dev"]:
             test = held_out(model, parts["test"])
             best = {"dev": dev, "log_likelihood": test, "cpu_seconds": spent, "passes": done}
+            best["by_its_own_rule"] = held_out(model, parts["test"], exact=False)
         elif done - best["passes"] >= PATIENCE:
             break
     return best

@@ -49,10 +49,7 @@ def scores(model: Model, split: metrics.Split) -> pd.DataFrame:
 
 def simulation(options: argparse.Namespace) -> None:
     log, model = example(options.players)
-    show("Table EC.2, default spec", model.simulation_check(log, paths=5))
-    # The default leans toward the log's end, which suits a forecast and not a replay of it all.
-    even = engagement.fit(log, Spec(recency=0))
-    show("Table EC.2, Spec(recency=0)", even.simulation_check(log, paths=5))
+    show("Table EC.2", model.simulation_check(log, paths=5))
 
 
 def splits(options: argparse.Namespace) -> None:
@@ -130,7 +127,7 @@ def recovery(options: argparse.Namespace) -> None:
             calendar=log.calendar,
             observed_until=until,
         )
-        refit = engagement.fit(again, Spec(recency=0), seed=run)
+        refit = engagement.fit(again, seed=run)
         true, fitted = (
             np.concatenate(
                 [model.attention(again, p).intensity["intensity"] for p in again.players[:16]]

@@ -47,11 +47,17 @@ def read_ids(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     return codes, ids
 
 
-def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Codes (-1 where empty) and distinct values, in an order that no row order changes.
+def label_order(labels: np.ndarray | pa.Array) -> np.ndarray:
+    """Sorts ids or labels: numbers first and by size, whether stored as such or as text."""
+    keys = {"value": (labels := pa.array(labels))}
+    if is_text(labels):
+        digits = pc.if_else(pc.ascii_is_decimal(labels), pc.binary_length(labels), None)
+        keys = {"digits": digits, **keys}
+    return np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]), int)
 
-    Numbers come first and by size, whether they were stored as numbers or as text.
-    """
+
+def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Codes (-1 where empty) and distinct values, in `label_order`."""
     values = table.column(name)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values.cast(pa.float64()))
@@ -63,11 +69,7 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         values = _as_text(table, name, values)
     encoded = values.dictionary_encode().combine_chunks()
     distinct = encoded.dictionary
-    keys = {"value": distinct}
-    if is_text(values):
-        digits = pc.if_else(pc.ascii_is_decimal(distinct), pc.binary_length(distinct), None)
-        keys = {"digits": digits, **keys}
-    order = np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]))
+    order = label_order(distinct)
     rank = np.full(len(order) + 1, -1, np.int32)
     rank[order] = np.arange(len(order))
     distinct = distinct.take(order)

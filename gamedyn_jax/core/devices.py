@@ -13,6 +13,9 @@ else:
     Tensor = jax.Array | np.ndarray
     """The type of a record's field that is filled on the host and read on the device."""
 
+LANES = 144
+"""Sequences side by side on a CPU. With a power of two, all rows would share a few cache sets."""
+
 # For small networks on a CPU: library kernels for matrix products only, and full-width vectors.
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
@@ -22,13 +25,13 @@ _CPU_OPTIONS: dict[str, Any] = {
 _QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
-def compiled(*static: str, hot: bool = False) -> Callable[[Callable[..., Any]], Any]:
+def compiled(*static: str, hot: bool = False, **more: Any) -> Callable[[Callable[..., Any]], Any]:
     """`jax.jit` with tuned compiler options, for functions that are called from the host.
 
-    A `hot` function runs for long enough to repay a slower compilation.
+    A `hot` function runs for long enough to repay a slower compilation. `more` goes to `jit`.
     """
     options = _CPU_OPTIONS if hot else _CPU_OPTIONS | _QUICK_OPTIONS
-    return partial(jax.jit, static_argnames=static, compiler_options=options)
+    return partial(jax.jit, static_argnames=static, compiler_options=options, **more)
 
 
 def bucket(size: int, smallest: int = 64) -> int:

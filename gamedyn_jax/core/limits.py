@@ -15,6 +15,7 @@ LIMITS = {
     "paths": 100_000,
     "simulated rows": 200_000_000,
     "epochs": 100_000,
+    "lanes": 100_000,
     "classes": 16,
 }
 

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from gamedyn_jax.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Stored(NamedTuple):
@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     kind: str
     settings: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    version: int = FORMAT_VERSION
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def read_model(path: str | os.PathLike[str]) -> Stored:
     if metadata.get("checksum") != _checksum(metadata.get("body", ""), arrays):
         raise InputError(f"{path} is damaged: its checksum does not match. Copy it again.")
     body = json.loads(metadata["body"])
-    return Stored(body["kind"], body["settings"], arrays)
+    return Stored(body["kind"], body["settings"], arrays, int(metadata["gamedyn"]))
 
 
 def _check_version(path: object, version: str) -> None:

@@ -12,8 +12,10 @@ from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.core.sharding import Team
 from gamedyn_jax.engagement import packing, replay, tally
 from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.forecast import extent
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.packing import Position
@@ -95,21 +97,25 @@ def _sides(engine: Engine, stream: packing.Stream, cast: Player, chosen: np.ndar
 
 def _differences(engine: Engine, plan: Plan, shared: bool, bar: Any, weight: float) -> np.ndarray:
     """(2, quantities, starts): the mean difference between the arms, and its standard error."""
-    plans = (
-        [plan]
-        if shared
-        else [
-            plan._replace(sides=[side], calendars=plan.calendars[:1], seed=2 * plan.seed + arm)
+
+    def summary(sums: np.ndarray) -> np.ndarray:
+        """Of the difference where there are two arms: its mean, and that mean's variance."""
+        bar.update(weight * sums.shape[1] / 2 * sums.shape[2] / len(plan.origin))
+        values = sums[:, 0] - sums[:, 1:].sum(1)
+        return np.stack([values.mean(-1), values.var(-1, ddof=1) / plan.paths])
+
+    def run(own: Plan) -> np.ndarray:
+        return tally.by_start(Rollout(engine, own), summary, smooth=True)
+
+    if shared:
+        mean, variance = run(plan)
+    else:
+        first, second = (
+            run(plan._replace(sides=[side], calendars=plan.calendars[:1], seed=2 * plan.seed + arm))
             for arm, side in enumerate(plan.sides)
-        ]
-    )
-    found = []
-    for parts in zip(*(tally.path_sums(Rollout(engine, own)) for own in plans), strict=True):
-        sums = np.concatenate([own for _, own in parts], axis=1)
-        change = sums[:, 0] - sums[:, 1]
-        found.append(np.stack([change.mean(-1), change.std(-1, ddof=1) / np.sqrt(plan.paths)]))
-        bar.update(weight * change.shape[1] / len(plan.origin))
-    return devices.join(found)
+        )
+        mean, variance = first[0] - second[0], first[1] + second[1]
+    return np.stack([mean, np.sqrt(variance)])
 
 
 def event_effects(
@@ -121,6 +127,7 @@ def event_effects(
     seed: int,
     shared: bool,
     progress: bool,
+    team: Team,
 ) -> pd.DataFrame:
     """EC.10 for the selected events, counting only activities after the event."""
     engine, names = fitted.engine, tally.quantities(fitted.engine.schema)
@@ -150,7 +157,7 @@ def event_effects(
                 _keys(block, stream, chosen),
                 paths,
                 seed,
-                0 * fitted.prior,
+                team=team,
             )
             mean, error = _differences(engine, plan, shared, bar, 100 * len(block) / len(log))
             columns = {
@@ -199,13 +206,11 @@ def what_if(
     check_count("paths", plan.paths, least=2)
     calendars = [state.calendar, _future_of(other, state)]
     plan = plan._replace(sides=[*plan.sides] * 2, calendars=calendars)
-    edges = state.clock.day_edges(plan.origin.min(), plan.end.max())
-    population = tally.Population(engine.schema, plan, edges, codes)
-    for _ in tally.path_sums(Rollout(engine, plan), population):
-        pass
+    edges = state.clock.day_edges(*extent(plan))
+    population = tally.Population(engine.schema, plan, edges, codes, len(labels))
+    sums = np.moveaxis(tally.over_population(Rollout(engine, plan), population), 0, -2)
     quantity = pd.Index(tally.quantities(engine.schema), name="quantity")
     day = pd.Index(state.clock.show(edges[:-1]), name="day")
-    sums = np.moveaxis(population.sums, 0, -2)
 
     def frame(arms: np.ndarray, *levels: pd.Index) -> pd.DataFrame:
         baseline, changed = arms.reshape(2, -1, plan.paths)

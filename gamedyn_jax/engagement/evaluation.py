@@ -64,7 +64,7 @@ def _draws(
     logits, context = (jnp.tile(x, (1, _DRAWS)) for x in inputs)
     uniforms = jnp.repeat(uniforms, len(row.length), axis=-1)
     values = network.marks.draw(uniforms, logits, context, jnp.zeros(uniforms.shape[-1]), scales)
-    return values.reshape(schema.columns, _DRAWS, -1)
+    return values[0].reshape(schema.columns, _DRAWS, -1)
 
 
 def _expected_marks(engine: Engine, block: Block, scored: np.ndarray) -> tuple[np.ndarray, ...]:

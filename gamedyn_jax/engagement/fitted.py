@@ -11,6 +11,7 @@ import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement import player_effects
+from gamedyn_jax.engagement.anchor import Anchor
 from gamedyn_jax.engagement.likelihood import Parameters
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.process import weight_shapes
@@ -19,7 +20,7 @@ from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import Player
 from gamedyn_jax.engagement.spec import Spec
 
-_ARRAYS = ("trained_until", "effects", "prior", "drift", "anchor")
+_ARRAYS = ("trained_until", "effects", "prior", "drift")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,7 @@ class Fitted:
     """(behaviours,) standard deviations of the effects."""
     drift: np.ndarray
     """The population's residuals by period; see `drift.residuals`."""
-    anchor: np.ndarray
-    """The coefficients of the direct regression; see `anchor.fit`."""
+    anchor: Anchor
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -110,7 +110,7 @@ class Fitted:
             "players": self.players.tolist(),
         }
         arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return settings, arrays | storage_names(weights)
+        return settings, arrays | storage_names(weights | {"anchor": self.anchor})
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -120,7 +120,9 @@ class Fitted:
         own = {name: arrays[name] for name in _ARRAYS} | {
             "effects": arrays["effects"].astype(real())
         }
-        return cls(Engine(spec, scaler, weights), np.array(settings["players"], str), **own)
+        anchor = Anchor(*(arrays[f"anchor.{name}"] for name in Anchor._fields))
+        players = np.array(settings["players"], str)
+        return cls(Engine(spec, scaler, weights), players, anchor=anchor, **own)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
+from gamedyn_jax.core.sharding import Devices, Team
 from gamedyn_jax.engagement import anchor, drift, initial, metrics, packing, player_effects
 from gamedyn_jax.engagement.constants import Constants
 from gamedyn_jax.engagement.fitted import Fitted
@@ -16,6 +17,8 @@ from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.resolution import spread_players
+from gamedyn_jax.engagement.ring import lanes_for
+from gamedyn_jax.engagement.roster import Roster, without
 from gamedyn_jax.engagement.scaling import Scaler
 from gamedyn_jax.engagement.schedule import Run
 from gamedyn_jax.engagement.spec import Spec
@@ -30,6 +33,8 @@ def fit(
     progress: bool = True,
     validation: Log | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    devices: Devices = None,
+    lanes: int | None = None,
 ) -> Model:
     """Fit the point process to `log` by maximum likelihood.
 
@@ -39,33 +44,43 @@ def fit(
             rising, and finishes on everyone.
         validation: Other players to stop by, in place of some held out of `log`.
         checkpoint: A file that the fit keeps up to date. If it exists, the fit resumes from it.
+        devices: Devices to divide the work among. Where they span hosts, each host passes the log
+            of its own players, and all get the same model.
+        lanes: Histories that an update advances side by side; by default, as suits the device.
     """
     spec = Spec() if spec is None else spec
     if not isinstance(log, Log) or not isinstance(spec, Spec):
         raise InputError("Give `fit` a log from `read_log` and an `engagement.Spec`.")
     seed = check_count("seed", seed, least=0)
     epochs = None if epochs is None else check_count("epochs", epochs)
-    scaler = Scaler.fit(log, spec)
-    rows = packing.stream(log.select(spread_players(log, 200_000)), scaler, spec).rows
+    roster = Roster(log, Team.of(devices))
+    sample, lanes = roster.sample, lanes_for(roster, lanes)
+    scaler = Scaler.fit(sample, spec)
+    rows = packing.stream(sample.select(spread_players(sample, 200_000)), scaler, spec).rows
     engine = Engine(spec, scaler, initial.initial_weights(spec, scaler, rows, seed))
-    run = Run(engine, log, seed, epochs, validation, checkpoint)
+    run = Run(engine, roster, seed, epochs, lanes, validation, checkpoint)
     engine, effects = run.train(progress)
-    residuals = drift.residuals(engine, log, effects)
     if spec.player_effects == "shrunk":
-        engine, residuals = drift.recentred(engine, residuals)
-        effects, prior = player_effects.infer(engine, log, None)
+        effects, prior = _shrunk_effects(engine, roster)
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
-    fitted = Fitted(
-        engine,
-        log.players.astype(str),
-        metrics.trained_until(log),
-        effects,
-        prior,
-        residuals,
-        anchor.fit(engine, log),
-    )
-    return Model(fitted, Constants.fit(log), pd.DataFrame(run.progress.history, dtype=float))
+    residuals = drift.residuals(engine, sample, effects[:, roster.numbers(sample)])
+    if spec.player_effects == "shrunk":
+        engine, residuals = drift.recentred(engine, residuals)
+    until = roster.table(log, metrics.trained_until(log))
+    players = roster.players.astype(str)
+    fitted = Fitted(engine, players, until, effects, prior, residuals, anchor.fit(engine, sample))
+    return Model(fitted, Constants.fit(sample), pd.DataFrame(run.progress.history, dtype=float))
+
+
+def _shrunk_effects(engine: Engine, roster: Roster) -> tuple[np.ndarray, np.ndarray]:
+    """Every player's effects, and their prior. Each host infers those that the sample lacks."""
+    sampled, prior = player_effects.infer(engine, roster.sample, None)
+    rest = without(roster.log, roster.sample)
+    own = player_effects.infer(engine, rest, prior)[0] if len(rest) else sampled[:, :0]
+    effects = roster.table(rest, own)
+    effects[:, roster.numbers(roster.sample)] = sampled
+    return effects, prior
 
 
 def choose_spec(

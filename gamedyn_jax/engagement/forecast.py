@@ -12,12 +12,13 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.core.sharding import ALONE, Devices, Team
 from gamedyn_jax.engagement import drift, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.resolution import id_hashes
-from gamedyn_jax.engagement.reweighting import Reweighted
-from gamedyn_jax.engagement.rollout import Plan, Side
+from gamedyn_jax.engagement.reweighting import resampling
+from gamedyn_jax.engagement.rollout import Plan, Rollout, Side
 from gamedyn_jax.engagement.state import State, checked, state_of
 
 _COUNT_CELLS = 1 << 25
@@ -51,16 +52,15 @@ class Forecast:
         `segments` is a frame with `player` and `segment` columns, a mapping or series from ids to
         labels, or labels in the order of `players`. The same paths are simulated again.
         """
-        codes, labels = segment_codes(segments, self.players["player"].to_numpy())
-        rollout = Reweighted(*self._source)
-        plan, schema = rollout.plan, rollout.engine.schema
-        edges = np.array([plan.origin.min(), plan.end.max()])
-        population = tally.Population(schema, plan, edges, codes)
-        for _ in tally.path_sums(rollout, population):
-            pass
+        fitted, _, plan = self._source
+        codes, labels = segment_codes(segments, self.players["player"].to_numpy(), plan.team)
+        schema = fitted.engine.schema
+        population = tally.Population(schema, plan, extent(plan), codes, len(labels))
+        rollout = Rollout(fitted.engine, plan)
+        sums = tally.over_population(rollout, population, resampling(*self._source))
         names = tally.quantities(schema)
         index = pd.MultiIndex.from_product([labels, names], names=["segment", "quantity"])
-        return _summary(population.sums[:, 0, :, 0].swapaxes(0, 1), index)
+        return _summary(sums[:, 0, :, 0].swapaxes(0, 1), index)
 
     def _facts(self) -> dict[str, object]:
         facts = {"players": len(self.players), "horizon": self.horizon, "paths": self.paths}
@@ -75,7 +75,9 @@ class Forecast:
         return as_html("Forecast", self._facts())
 
 
-def segment_codes(segments: Any, players: np.ndarray) -> tuple[np.ndarray, pd.Index]:
+def segment_codes(
+    segments: Any, players: np.ndarray, team: Team = ALONE
+) -> tuple[np.ndarray, pd.Index]:
     """Each player's segment as a number, and the labels. Players left out form a NaN segment."""
     if isinstance(segments, pd.DataFrame):
         if not {"player", "segment"} <= set(segments):
@@ -90,7 +92,16 @@ def segment_codes(segments: Any, players: np.ndarray) -> tuple[np.ndarray, pd.In
         segments = labels.reindex(players.astype(str))
     if np.ndim(segments) != 1 or len(segments) != len(players):
         raise InputError(f"Give one segment for each of the {len(players):,} players.")
-    return pd.factorize(pd.Series(segments), sort=True, use_na_sentinel=False)
+    segments = pd.Series(segments)
+    everyone = pd.concat([segments, *team.gather(segments.drop_duplicates())])
+    codes, labels = pd.factorize(everyone, sort=True, use_na_sentinel=False)
+    return codes[: len(players)], labels
+
+
+def extent(plan: Plan) -> np.ndarray:
+    """The earliest origin and the latest end among all hosts' players."""
+    first, last = np.transpose(plan.team.gather((plan.origin.min(), plan.end.max())))
+    return np.array([first.min(), last.max()])
 
 
 def _summary(draws: np.ndarray, index: pd.Index) -> pd.DataFrame:
@@ -106,7 +117,7 @@ def _wide(names: list[str], draws: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def plan_of(
-    state: State, end: np.ndarray, paths: int, seed: int, shocks: np.ndarray, most: int
+    state: State, end: np.ndarray, paths: int, seed: int, shocks: np.ndarray | None, most: int
 ) -> Plan:
     """Futures of every player from the end of their observation."""
     side = Side(state.memory, state.player, state.position, state.running)
@@ -121,10 +132,16 @@ def checked_sizes(paths: int, seed: int, most: int) -> tuple[int, int, int]:
 
 
 def plan_ahead(
-    fitted: Fitted, past: Log | State, horizon: Any, paths: int, seed: int, most: int
+    fitted: Fitted,
+    past: Log | State,
+    horizon: Any,
+    paths: int,
+    seed: int,
+    most: int,
+    among: Devices = None,
 ) -> tuple[State, Plan]:
     """The players' states at the end of `past`, and the plan of their next `horizon`."""
-    paths, seed, most = checked_sizes(paths, seed, most)
+    (paths, seed, most), team = checked_sizes(paths, seed, most), Team.of(among)
     if not isinstance(past, State):
         fitted.engine.scaler.check(past)
     span = fitted.engine.scaler.horizon(past.clock, horizon)
@@ -133,43 +150,43 @@ def plan_ahead(
         if isinstance(past, State)
         else state_of(fitted, past, fitted.cast(past, np.inf))
     )
-    shocks = drift.shocks(
-        fitted.drift, span / (fitted.trained_until.max() - fitted.engine.scaler.opened)
-    )
-    return state, plan_of(state, state.until + span, paths, seed, shocks, most)
+    share = span / (fitted.trained_until.max() - fitted.engine.scaler.opened)
+    shocks = drift.shocks(fitted.drift, share, fitted.engine.spec.recency)
+    return state, plan_of(state, state.until + span, paths, seed, shocks, most)._replace(team=team)
 
 
 def forecast(fitted: Fitted, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:
     """Simulate `plan` and summarise it."""
     engine = fitted.engine
     names, players = tally.quantities(engine.schema), len(state.players)
-    edges = state.clock.day_edges(plan.origin.min(), plan.end.max())
-    population = tally.Population(engine.schema, plan, edges, np.zeros(players, int))
-    rollout, parts, counts = Reweighted(fitted, state, plan), [], []
+    edges = state.clock.day_edges(*extent(plan))
+    population = tally.Population(engine.schema, plan, edges, np.zeros(players, int), 1)
+    rollout, parts, counts = Rollout(engine, plan), [], []
     widest = max(_COUNT_CELLS // players, 32)
     with progress_bar(players, "Forecasting", progress) as bar:
-        for _, sums in tally.path_sums(rollout, population):
+        for sums in tally.path_sums(rollout, population, resampling(fitted, state, plan)):
             drawn = np.minimum(sums[0, 0], widest - 1).astype(np.int64)
-            parts.append({"p_return": (drawn > 0).mean(1), **_wide(names, sums[:, 0])})
+            columns = {"p_return": (drawn > 0).mean(1), **_wide(names, sums[:, 0])}
+            parts.append(list(columns.values()))
             width = drawn.max() + 2
             cells = (drawn + width * np.arange(len(drawn))[:, None]).ravel()
             shares = np.bincount(cells, minlength=width * len(drawn)) / plan.paths
             counts.append(shares.reshape(-1, width)[:, :widest])
             bar.update(len(drawn))
     width = max(part.shape[1] for part in counts)
-    by_day = np.concatenate([population.active[:, 0], population.sums[:, 0, 0]])
+    cells, events, capped = plan.team.total((population.cells, rollout.events, rollout.capped))
+    by_day = np.roll(cells[:, 0, 0], 1, axis=0)
+    by_player = dict(zip(columns, rollout.in_order(parts), strict=True))
     return Forecast(
-        players=pd.DataFrame(
-            {"player": state.players} | {c: np.concatenate([p[c] for p in parts]) for c in parts[0]}
-        ),
+        players=pd.DataFrame({"player": state.players} | by_player),
         totals=_summary(by_day[1:].sum(1), pd.Index(names, name="quantity")),
         daily=pd.DataFrame(
             {"day": state.clock.show(edges[:-1]), **_wide(["active_players", *names], by_day)}
         ),
-        activity_counts=np.concatenate(devices.pad(counts, width)),
+        activity_counts=rollout.in_order([part.T for part in devices.pad(counts, width)]).T,
         horizon=horizon,
         paths=plan.paths,
-        simulated_events=rollout.events,
-        capped_paths=rollout.capped,
+        simulated_events=int(events),
+        capped_paths=int(capped),
         _source=(fitted, state, plan),
     )

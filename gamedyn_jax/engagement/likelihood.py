@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.engagement.network import intensity, marks
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
+from gamedyn_jax.engagement.network.layers import keeping_little
 from gamedyn_jax.engagement.network.process import Memory, Network, Weights, build, select
 from gamedyn_jax.engagement.schema import Event, Player, Row, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
@@ -117,12 +118,12 @@ def sampled_integral(
     uniform: Float[Array, " lanes"],
     nodes: int,
     scales: Scales,
-) -> tuple[Float[Array, "nodes lanes"], Float[Array, "nodes lanes"]]:
-    """One random node in each of `nodes` strata: offsets, and terms whose sum is unbiased."""
+) -> Float[Array, "nodes lanes"]:
+    """Terms whose sum is unbiased, from one random node in each of `nodes` strata."""
     fractions = (jnp.arange(nodes)[:, None] + uniform[None]) / nodes
     offset, jacobian = log_nodes(row.silence, row.length, fractions, scales.shortest)
     logits = node_logits(hazard, beginning(row), offset, network.spec, network.schema, scales)
-    return offset, jacobian * intensity.rate(logits, network.spec) / nodes
+    return jacobian * intensity.rate(logits, network.spec) / nodes
 
 
 def flatten(tree: Any) -> Any:
@@ -151,7 +152,7 @@ def scan_rows(
         return network.absorb(memory, event_of(row, scales), player, scales), memory
 
     inputs = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), (rows, players, saved))
-    memory, memories = jax.lax.scan(step, memory, inputs)
+    memory, memories = jax.lax.scan(keeping_little(step), memory, inputs)
     memories = flatten(jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), memories))
     return memory, memories, assess(network, memories, flatten(rows), flatten(players), scales)
 

@@ -13,7 +13,8 @@ import pandas as pd
 from gamedyn_jax.core import storage
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement import effects, evaluation, inspection, scoring
+from gamedyn_jax.core.sharding import Devices, Team
+from gamedyn_jax.engagement import effects, evaluation, inspection, migrations, scoring
 from gamedyn_jax.engagement import forecast as forecasting
 from gamedyn_jax.engagement import paths as simulated
 from gamedyn_jax.engagement import state as states
@@ -63,10 +64,15 @@ class Model:
         *,
         max_activities: int = MOST_ACTIVITIES,
         progress: bool = True,
+        devices: Devices = None,
     ) -> forecasting.Forecast:
-        """What each player will do over `horizon`, from the end of their observation."""
+        """What each player will do over `horizon`, from the end of their observation.
+
+        Where `devices` span hosts, each host passes its own players and gets their rows. Totals,
+        days and segments are over all hosts.
+        """
         state, plan = forecasting.plan_ahead(
-            self.fitted, past, horizon, paths, seed, max_activities
+            self.fitted, past, horizon, paths, seed, max_activities, devices
         )
         return forecasting.forecast(self.fitted, state, plan, horizon, progress)
 
@@ -137,6 +143,7 @@ class Model:
         share: float = 1.0,
         shared_numbers: bool = True,
         progress: bool = True,
+        devices: Devices = None,
     ) -> pd.DataFrame:
         """What each event adds to its player's activities, hours and marks over `horizon`.
 
@@ -147,7 +154,15 @@ class Model:
         selection = effects.Selection(kind, players, share)
         span = self.fitted.engine.scaler.horizon(log.clock, horizon)
         return effects.event_effects(
-            self.fitted, log, span, selection, paths, seed, shared_numbers, progress
+            self.fitted,
+            log,
+            span,
+            selection,
+            paths,
+            seed,
+            shared_numbers,
+            progress,
+            Team.of(devices),
         )
 
     def what_if(
@@ -159,19 +174,20 @@ class Model:
         seed: int = 0,
         *,
         segments: Any = None,
+        devices: Devices = None,
     ) -> effects.WhatIf:
         """The change if the future events were those of `calendar`, or if None were cancelled.
 
         `segments` is as in `Forecast.by`; by default they are the model's own.
         """
         state, plan = forecasting.plan_ahead(
-            self.fitted, past, horizon, paths, seed, MOST_ACTIVITIES
+            self.fitted, past, horizon, paths, seed, MOST_ACTIVITIES, devices
         )
         if segments is None:
             segments = (
                 self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
             )
-        codes, labels = forecasting.segment_codes(segments, state.players)
+        codes, labels = forecasting.segment_codes(segments, state.players, plan.team)
         return effects.what_if(self.fitted.engine, state, plan, calendar, codes, labels)
 
     def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
@@ -222,10 +238,12 @@ class Model:
         storage.write_model(path, "engagement", settings, arrays)
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        """The model that `save` wrote."""
+    def restore(cls, stored: storage.Stored) -> Self:
+        """The model that `save` wrote, in this release or an earlier one."""
+        settings = stored.settings
+        fitted = Fitted.restore(settings, migrations.upgraded(stored.version, stored.arrays))
         history = pd.DataFrame(settings["history"], dtype=float)
-        return cls(Fitted.restore(settings, arrays), Constants(**settings["constants"]), history)
+        return cls(fitted, Constants(**settings["constants"]), history)
 
     def _time(self, log: Log, value: Any) -> float | None:
         self.fitted.engine.scaler.check(log)

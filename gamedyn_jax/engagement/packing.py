@@ -15,6 +15,8 @@ from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import ACTIVITY, NOTHING, OUTSIDE, Row
 from gamedyn_jax.engagement.spec import Spec
 
+BY_ACTIVITY = ("start", "duration", "open", "counts", "amounts", "category")
+"""The fields of a log that have a value for each activity."""
 _BLOCK_ROWS = 1 << 17
 
 
@@ -178,8 +180,7 @@ def part(log: Log, players: slice) -> Log:
 
 def with_activities(log: Log, rows: Any, offsets: np.ndarray) -> Log:
     """The log with only some activities. Unlike in a user's log, a player may have none."""
-    names = ("start", "duration", "open", "counts", "amounts", "category")
-    kept = devices.take({name: getattr(log, name) for name in names}, rows)
+    kept = devices.take({name: getattr(log, name) for name in BY_ACTIVITY}, rows)
     return replace(log, offsets=offsets, **kept)
 
 
@@ -197,7 +198,7 @@ def blocks(log: Log) -> Iterator[tuple[slice, Log]]:
 def lay_out(offsets: np.ndarray) -> np.ndarray:
     """(steps, lanes) row numbers with players end to end, longest first; -1 is padding."""
     sizes = np.diff(offsets)
-    lanes = devices.lanes(cpu=128, accelerator=2048)
+    lanes = devices.lanes(cpu=devices.LANES, accelerator=2048)
     if sizes.max() * lanes > max(8 * offsets[-1], 1 << 20):
         lanes = 8
     filled = [(0, lane) for lane in range(lanes)]

@@ -1,18 +1,21 @@
 """Simulated futures as a row per activity, and how a simulated log compares with the original."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.engagement import forecast, outcomes, packing
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine
-from gamedyn_jax.engagement.rollout import Plan, Rollout
+from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Plan, Rollout, most_jobs
+from gamedyn_jax.engagement.simulation import Drawn
 from gamedyn_jax.engagement.state import State, state_of
 
 
@@ -22,19 +25,48 @@ def _first_activities(log: Log) -> Log:
     return replace(first, until=np.where(first.open, log.until, first.start), outcomes=None)
 
 
+class _Activities(NamedTuple):
+    """Simulated activities, in the log's units. A path's come in order of time."""
+
+    start: np.ndarray
+    path: np.ndarray
+    first: np.ndarray
+    time: np.ndarray
+    gap: np.ndarray
+    busy: np.ndarray
+    values: np.ndarray
+
+
+def _started(engine: Engine, plan: Plan, drawn: Drawn, block: Block) -> _Activities:
+    """The block's activities among one device's rounds."""
+    at, scaler = np.nonzero(drawn.started & block.jobs.holds(drawn.job)), engine.scaler
+    place, path = np.divmod(drawn.job[at] - block.jobs.first, plan.paths)
+    time, gap, busy = (
+        scaler.unit * x[at].astype(float) for x in (drawn.time, drawn.gap, drawn.busy)
+    )
+    ticks = np.append(scaler.ticks, [1.0] * bool(engine.schema.labels))
+    values = drawn.values[at[0], :, at[1]].T * ticks[:, None]
+    if not np.isfinite(values).all():
+        raise FitError(NOT_FINITE)
+    start = block.starts[place]
+    return _Activities(
+        start, path, drawn.previous[at] < 0, plan.origin[start] + time, gap, busy, values
+    )
+
+
 def activities(engine: Engine, state: State, plan: Plan) -> pd.DataFrame:
     """player, path, time, then end and hours for sessions, each mark, and the category."""
     check_limit("simulated rows", len(plan.origin) * plan.paths, "Ask for fewer paths or players.")
     rollout, parts = Rollout(engine, plan), []
-    for block, batches in rollout:
-        for batch in batches:
-            parts.append(batch._replace(start=batch.start + block.start))
-            check_limit("simulated rows", rollout.events, "Ask for fewer paths, or use `forecast`.")
+    for block, rounds in rollout.run(most_jobs()):
+        if rounds is not None:
+            parts.append(_started(engine, plan, jax.device_get(rounds), block))
+        check_limit("simulated rows", rollout.events, "Ask for fewer paths, or use `forecast`.")
     drawn = devices.join(parts)
     job = drawn.start * plan.paths + drawn.path
     drawn, job = devices.take((drawn, job), np.argsort(job, kind="stable"))
     # Adding up the gaps in float64 keeps short ones exact, however long the horizon.
-    steps = np.where(np.isnan(drawn.previous), drawn.time, drawn.gap + np.roll(drawn.busy, 1))
+    steps = np.where(drawn.first, drawn.time, drawn.gap + np.roll(drawn.busy, 1))
     time = pd.Series(steps).groupby(job).cumsum().to_numpy()
     if grid := engine.scaler.grid:
         anchor = state.position.quiet[drawn.start]
@@ -74,7 +106,7 @@ def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: i
         else first.start + fitted.engine.scaler.horizon(log.clock, horizon)
     )
     state = state_of(fitted, first, cast)
-    plan = forecast.plan_of(state, end, paths, seed, 0 * fitted.prior, most)
+    plan = forecast.plan_of(state, end, paths, seed, None, most)
     return _with_first(first, activities(fitted.engine, state, plan), paths)
 
 

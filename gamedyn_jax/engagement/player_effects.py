@@ -47,8 +47,8 @@ def freeze(
 ) -> Frozen:
     """Run the network once over `log`. Unless `exact`, the integral's rule is a rough one.
 
-    Terms are owned by players, or given the times between `periods`, by the period they fall in.
-    Any `effects` are frozen into them.
+    Terms are owned by players. Given the times between `periods`, period `p` owns them as `2 p`, or
+    as `2 p + 1` where the player has lapsed. Any `effects` are frozen into them.
     """
     stream = packing.stream(log, engine.scaler, engine.spec, since)
     rows, scored = stream.rows, np.flatnonzero(stream.rows.scored)
@@ -65,8 +65,11 @@ def freeze(
     owner, node_owner = rows.player, rows.player[nodes.row]
     if periods is not None:
         before_end = (rows.length[nodes.row] - nodes.offset).astype(float) * engine.scaler.unit
-        owner = np.searchsorted(periods, stream.time).astype(np.int32)
-        node_owner = np.searchsorted(periods, stream.time[nodes.row] - before_end)
+        lapse = intensity.lapse(engine.scaler.scales, np)
+        owner = 2 * np.searchsorted(periods, stream.time) + (rows.silence + rows.length > lapse)
+        owner = owner.astype(np.int32)
+        node_owner = 2 * np.searchsorted(periods, stream.time[nodes.row] - before_end)
+        node_owner += rows.silence[nodes.row] + nodes.offset > lapse
 
     # An effect scales an exponential link exactly, so there one node per player is enough.
     place = np.zeros(logits.shape, np.int64)

@@ -17,7 +17,7 @@ from gamedyn_jax.engagement.scaling import Scaler
 from gamedyn_jax.engagement.schema import Player, Row, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
-_STEPS = 32
+_STEPS = 28
 
 
 class Engine(NamedTuple):
@@ -73,9 +73,7 @@ def _chunk(
 
     memory, memories, seen = likelihood.scan_rows(network, memory, rows, players, scales, saved)
     flat = likelihood.flatten(rows)
-    integral = likelihood.sampled_integral(network, seen.hazard, flat, uniforms, 8, scales)[1].sum(
-        0
-    )
+    integral = likelihood.sampled_integral(network, seen.hazard, flat, uniforms, 8, scales).sum(0)
     return memory, Seen(memories, seen, integral)
 
 
@@ -129,4 +127,6 @@ def at_nodes(
     def evaluate(chunk: Nodes) -> tuple[Array, Array]:
         return _logits((*devices.take(table, chunk.row), chunk.offset), *engine.statics)
 
-    return devices.map_chunks(evaluate, nodes, devices.lanes(cpu=4096, accelerator=1 << 18))
+    return devices.map_chunks(
+        evaluate, nodes, devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 18)
+    )

@@ -4,7 +4,6 @@ Every path that comes out is a path of the model, so days, segments and interval
 Shifting the player's intensity instead can tip quick returns into a runaway.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +13,15 @@ from gamedyn_jax.core import devices
 from gamedyn_jax.engagement import anchor, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.outside_events import Calendar
-from gamedyn_jax.engagement.rollout import Activities, Plan, Rollout
+from gamedyn_jax.engagement.rollout import Plan, Rollout
 from gamedyn_jax.engagement.state import State
 
 FEWEST_PATHS = 20
-_TRUST = 0.6
+_TRUST = 0.85
 """The regression's weight for a busy player. It halves at `_BUSY` expected activities."""
-_BUSY = 2.0
+_BUSY = 5.0
+_LEAST = 0.5
+"""Players with fewer expected activities are left as they are."""
 _PILOT_PATHS = 64
 
 
@@ -52,6 +53,13 @@ def copies(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return kept
 
 
+def _sources(kept: np.ndarray) -> np.ndarray:
+    """The path to put in each place. Kept paths stay in theirs, with its common shocks."""
+    sources = np.broadcast_to(np.arange(kept.shape[1]), kept.shape).copy()
+    sources[kept == 0] = np.repeat(sources, np.maximum(kept - 1, 0).ravel())
+    return sources
+
+
 def _repeated(calendar: Calendar, now: float, reach: float) -> Calendar:
     """The past with its last reach repeated, which is the future that the regression assumes."""
     past = calendar.time < now
@@ -62,66 +70,39 @@ def _repeated(calendar: Calendar, now: float, reach: float) -> Calendar:
     )
 
 
-class Reweighted(Rollout):
-    """A rollout of one arm whose paths are resampled, where the model and the plan allow it."""
+def resampling(fitted: Fitted, state: State, plan: Plan) -> tally.Resampling | None:
+    """How to resample a plan of one arm, where the model and the plan allow it."""
+    reach = anchor.reach_of(fitted.engine.scaler)
+    span = min(float(plan.end[0] - plan.origin[0]), reach)
+    unknown = np.isnan(fitted.anchor.coefficients).any(-1).all()
+    if plan.paths < FEWEST_PATHS or span < 0.49 * reach or unknown:
+        return None
+    return tally.Resampling(span, _Reweighter(fitted, state, plan, span).sources)
 
-    def __init__(self, fitted: Fitted, state: State, plan: Plan) -> None:
-        super().__init__(fitted.engine, plan)
-        scaler = fitted.engine.scaler
-        self._coefficients, self._recent = fitted.anchor, state.recent
+
+class _Reweighter:
+    def __init__(self, fitted: Fitted, state: State, plan: Plan, span: float) -> None:
+        self.engine, self.plan, scaler = fitted.engine, plan, fitted.engine.scaler
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
-        self._reach = anchor.reach_of(scaler)
-        self._span = min(float(plan.end[0] - plan.origin[0]), self._reach)
+        self._span, self._reach = span, anchor.reach_of(scaler)
+        self._direct = anchor.predict(scaler, fitted.anchor, state.recent) * span / self._reach
 
-    def _batches(self, block: slice) -> Iterator[Activities]:
-        batches, plan = super()._batches(block), self.plan
-        too_little = plan.paths < FEWEST_PATHS or self._span < 0.49 * self._reach
-        if too_little or np.isnan(self._coefficients).all():
-            yield from batches
-            return
-        held = list(batches)
-        whole, early = np.zeros((2, len(self._units), 1, block.stop - block.start, plan.paths))
-        for batch in held:
-            amounts = (
-                np.vstack([np.ones(len(batch.time)), batch.values[: len(whole) - 1]]) / self._units
-            )
-            within = batch.time < plan.origin[block][batch.start] + self._span
-            tally.accumulate(batch, list(amounts), whole)
-            tally.accumulate(batch, list(amounts * within), early)
-        kept = self._copies(block, whole[:, 0], early[:, 0].mean(-1)).ravel()
-
-        # Paths that are kept stay in their place, with their share of the common shocks.
-        source = np.arange(len(kept))
-        source[kept == 0] = np.repeat(source, np.maximum(kept - 1, 0))
-        places, first = np.argsort(source, kind="stable"), np.cumsum(kept) - kept
-        for batch in held:
-            job = batch.start * plan.paths + batch.path
-            rows = np.repeat(np.arange(len(job)), kept[job])
-            rank = np.arange(len(rows)) - (np.cumsum(kept[job]) - kept[job])[rows]
-            yield devices.take(batch, rows)._replace(
-                path=places[first[job[rows]] + rank] % plan.paths
-            )
-
-    def _copies(self, block: slice, sums: np.ndarray, simulated: np.ndarray) -> np.ndarray:
-        """Scale the whole horizon's `sums` as the means `simulated` within the reach should be."""
-        recent = devices.take(self._recent, block)
-        direct = (
-            anchor.predict(self.engine.scaler, self._coefficients, recent)
-            * self._span
-            / self._reach
-        )
+    def sources(self, players: np.ndarray, sums: np.ndarray, early: np.ndarray) -> np.ndarray:
+        """Scale the whole horizon's `sums` as the means of the `early` ones should be."""
+        sums = sums[: len(self._units)] / self._units[..., None]
+        direct, simulated = self._direct[:, players], early[: len(sums)].mean(-1) / self._units
         size = np.maximum(direct[0], simulated[0])
-        moved = np.flatnonzero(size > _BUSY / 4)
+        moved = np.flatnonzero(size > _LEAST)
         kept = np.ones(sums.shape[1:], np.int64)
         if len(moved):
-            direct, simulated = direct[:, moved] + 1, simulated[:, moved] + 1
-            usual = self._in_usual_times(block.start + moved)
+            usual = self._in_usual_times(players[moved])
+            simulated = simulated[:, moved] if usual is None else usual
             trust = _TRUST * size[moved] / (size[moved] + _BUSY)
             # A harmonic mean, as either side errs most by running away upward.
-            ratio = 1 / (trust * (simulated if usual is None else usual + 1) / direct + 1 - trust)
+            ratio = 1 / (trust * (simulated + 1) / (direct[:, moved] + 1) + 1 - trust)
             targets = (sums[:, moved].mean(-1) + 1) * ratio - 1
             kept[moved] = copies(tilt(sums[:, moved], targets), sums[0, moved])
-        return kept
+        return _sources(kept)
 
     def _in_usual_times(self, players: np.ndarray) -> np.ndarray | None:
         """The players' means if the calendar went on as before, so that its effects are kept."""
@@ -137,7 +118,5 @@ class Reweighted(Rollout):
             keys=plan.keys[players],
             paths=min(plan.paths, _PILOT_PATHS),
         )
-        blocks = tally.path_sums(Rollout(self.engine, pilot))
-        return (
-            devices.join([sums[: len(self._units), 0].mean(-1) for _, sums in blocks]) / self._units
-        )
+        means = tally.by_start(Rollout(self.engine, pilot), lambda sums: sums[:, 0].mean(-1))
+        return means[: len(self._units)] / self._units

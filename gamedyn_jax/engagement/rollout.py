@@ -1,7 +1,9 @@
-"""Feeds starts to the simulator and yields the simulated activities as they come."""
+"""Feeds starts to the simulator in blocks, and yields what it draws."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +13,7 @@ from scipy.special import ndtri
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.errors import FitError
+from gamedyn_jax.core.sharding import ALONE, Team
 from gamedyn_jax.engagement import simulation
 from gamedyn_jax.engagement.network.process import Memory
 from gamedyn_jax.engagement.outside_events import Calendar
@@ -18,14 +21,14 @@ from gamedyn_jax.engagement.packing import Position
 from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Event, Player
-from gamedyn_jax.engagement.simulation import Arm, Drawn, Lanes, Queue, Span, World
+from gamedyn_jax.engagement.simulation import Arm, Drawn, Lanes, Queue, Span, Status, World
 
 MOST_ACTIVITIES = 10_000
 """The default cap on one path's activities."""
-_QUEUE = 4096
-_JOBS = 1 << 17
-"""At most this many paths are tallied at once, so memory does not grow as players times paths."""
+NOT_FINITE = "The simulation went non-finite: the model's parameters are not usable."
 _SCENARIOS = 256
+_OVERLAP = 3
+"""Blocks that may run at once, so that lanes do not wait for a block's longest path."""
 
 
 class Side(NamedTuple):
@@ -51,25 +54,37 @@ class Plan(NamedTuple):
     """A start's random numbers depend on its key and the seed alone."""
     paths: int
     seed: int
-    shocks: np.ndarray
-    """(behaviours,) standard deviations of shifts that all starts share within a path."""
+    shocks: np.ndarray | None = None
+    """The shifts that all starts share within a path, from `drift.shocks`."""
     most: int = MOST_ACTIVITIES
+    team: Team = ALONE
 
 
-class Activities(NamedTuple):
-    """Simulated activities, in the log's units. A path's come in order of time."""
+class Jobs(NamedTuple):
+    """A range of the numbers that a device gives its paths."""
 
-    arm: np.ndarray
-    start: np.ndarray
-    """Counted from the beginning of the block."""
-    path: np.ndarray
-    time: np.ndarray
-    previous: np.ndarray
-    """When the path's previous activity started, or NaN."""
-    gap: np.ndarray
-    busy: np.ndarray
-    values: np.ndarray
-    """(columns, activities)"""
+    first: Any
+    end: Any
+
+    def holds(self, job: Any) -> Any:
+        """Which of some numbers are in the range."""
+        return (job >= self.first) & (job < self.end)
+
+
+class Block(NamedTuple):
+    """Starts that are queued together. The devices take them in turn."""
+
+    starts: np.ndarray
+    jobs: Jobs
+
+
+def most_jobs() -> int:
+    """How many paths a device takes at once, so memory does not grow as players times paths."""
+    return devices.lanes(cpu=1 << 17, accelerator=1 << 22)
+
+
+def _queue_size() -> int:
+    return devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 17)
 
 
 def _scenario_marks(times: np.ndarray, marks: np.ndarray, seed: int) -> np.ndarray:
@@ -86,12 +101,14 @@ def _scenario_marks(times: np.ndarray, marks: np.ndarray, seed: int) -> np.ndarr
     return np.where(np.isnan(marks[:, None]), donors, marks[:, None])
 
 
-def _shocks(plan: Plan) -> np.ndarray:
+def _shocks(plan: Plan, rows: int) -> np.ndarray:
     """Normal quantiles in random order, so that the shared error adds no noise to means."""
     count = min(plan.paths, _SCENARIOS)
-    quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (len(plan.shocks), 1))
+    mean, spread = np.zeros((2, rows, 1)) if plan.shocks is None else plan.shocks[..., None]
+    quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (rows, 1))
     shuffled = np.random.default_rng(plan.seed).permuted(quantiles, axis=1)
-    return devices.pad((plan.shocks[:, None] * shuffled).astype(real()), _SCENARIOS)
+    shuffled[-1] = shuffled[0]  # What brings lapsed players back keeps the others busy too.
+    return devices.pad((mean + spread * shuffled).astype(real()), _SCENARIOS)
 
 
 def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndarray]]:
@@ -115,13 +132,18 @@ def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndar
     world = World(
         devices.pad(devices.join(times), size, mode="edge"),
         devices.pad(devices.join(marks), size),
-        _shocks(plan),
+        _shocks(plan, len(engine.schema.behaviours) + 1),
     )
     return world, upcoming
 
 
 def _queue(
-    engine: Engine, plan: Plan, upcoming: list[np.ndarray], starts: np.ndarray, base: float
+    engine: Engine,
+    plan: Plan,
+    upcoming: list[np.ndarray],
+    starts: np.ndarray,
+    first: int,
+    base: float,
 ) -> Queue:
     origin = plan.origin[starts]
 
@@ -139,20 +161,22 @@ def _queue(
             np.nan_to_num(span(origin - side.running), nan=-1),
             *following[:, starts],
         )
-        arms.append(devices.pad(arm, _QUEUE))
+        arms.append(devices.pad(arm, _queue_size()))
     spans = Span(
         span(origin - base),
         engine.scaler.phase(origin),
         span(plan.end[starts] - origin),
         plan.keys[starts].astype(np.uint32),
     )
-    sizes = (np.int32(size) for size in (len(starts), plan.paths, plan.most))
-    return jax.device_put(Queue(devices.join(arms), devices.pad(spans, _QUEUE), *sizes))
+    sizes = np.array(
+        [[first], [first + len(starts) * plan.paths], [plan.paths], [plan.most]], np.int32
+    )
+    return Queue(devices.join(arms), devices.pad(spans, _queue_size()), *sizes)
 
 
 def _idle(queue: Queue, engine: Engine, arms: int) -> Lanes:
     """Lanes that are all waiting for their first path."""
-    paths = devices.lanes(cpu=256, accelerator=1 << 16) // arms
+    paths = devices.lanes(cpu=2 * devices.LANES, accelerator=1 << 16) // arms
 
     def zeros(like: Any, width: int) -> Any:
         return jax.tree.map(lambda x: np.zeros((*x.shape[:-1], width), x.dtype), like)
@@ -164,67 +188,52 @@ def _idle(queue: Queue, engine: Engine, arms: int) -> Lanes:
         for rows in (engine.schema.columns, len(engine.scaler.outside))
     )
     pending = Event(arm.upcoming, number, number, number, number, values, outside)
-    return Lanes(
-        arm,
-        span,
-        count,
-        count == 0,
-        span.origin,
-        count,
-        count,
-        number,
-        pending,
-        number,
-        np.int32(0),
-    )
-
-
-def _activities(
-    engine: Engine, plan: Plan, drawn: Drawn, order: np.ndarray, first: int
-) -> Activities:
-    round_, lane = np.nonzero(drawn.started)
-    place, path = np.divmod(drawn.job[round_, lane], plan.paths)
-    time, previous, gap, busy = (
-        engine.scaler.unit * x[round_, lane].astype(float)
-        for x in (drawn.time, drawn.previous, drawn.gap, drawn.busy)
-    )
-    ticks = np.append(engine.scaler.ticks, [1.0] * bool(engine.schema.labels))
-    values = drawn.values[round_, :, lane].T * ticks[:, None]
-    if not (np.isfinite(values).all() and np.isfinite(drawn.excess).all()):
-        raise FitError("The simulation went non-finite: the model's parameters are not usable.")
-    origin = plan.origin[order[place]]
-    arm = lane * len(plan.sides) // drawn.job.shape[1]
-    return Activities(
-        arm,
-        order[place] - first,
-        path,
-        origin + time,
-        np.where(previous < 0, np.nan, origin + previous),
-        gap,
-        busy,
-        values,
-    )
+    clocks = (count == 0, span.origin, count, count)
+    return Lanes(arm, span, count, *clocks, number, number, pending, number, count[:1])
 
 
 class Rollout:
-    """Iterates over blocks of starts, and within each over batches of simulated activities."""
+    """Runs a plan on this host's devices, a block of starts at a time."""
 
     def __init__(self, engine: Engine, plan: Plan) -> None:
-        self.engine, self.plan = engine, plan
+        self.engine, self.plan, self.team = engine, plan, plan.team.local
         self.capped = 0
         """How many paths were cut short at the cap."""
         self.events = 0
         self.excess = 0.0
         """The largest ratio of intensity to thinning bound that was met."""
-        self._base = float(plan.origin.min())
-        world, self._upcoming = _world(engine, plan, self._base)
-        self._world, self._weights = jax.device_put((world, engine.weights))
+        self.base = float(plan.origin.min())
+        """The time from which the simulator counts."""
+        world, self._upcoming = _world(engine, plan, self.base)
+        seed = np.uint32(plan.seed % (1 << 32))
+        self._shared = self.team.copy((engine.weights, world, seed, engine.scaler.scales))
+        # The busiest go first, so that few lanes are left running long after the others.
+        self._order = np.argsort(-plan.sides[0].memory.summaries.activities, kind="stable")
 
-    def __iter__(self) -> Iterator[tuple[slice, Iterator[Activities]]]:
-        size, total = int(np.clip(_JOBS // self.plan.paths, 1, _QUEUE)), len(self.plan.origin)
-        for begin in range(0, total, size):
-            block = slice(begin, min(begin + size, total))
-            yield block, self._batches(block)
+    def in_order(self, parts: list[Any]) -> Any:
+        """The blocks' results, which have starts last, joined in the starts' own order."""
+        return devices.take(devices.join(parts), np.argsort(self._order))
+
+    def run(self, jobs: int) -> Iterator[tuple[Block, Drawn | None]]:
+        """Rounds that hold some of a block's paths, and None once that block has ended.
+
+        A block gives each device up to `jobs` paths. Blocks overlap, and end in order.
+        """
+        engine, team, (weights, world, seed, scales) = self.engine, self.team, self._shared
+        waiting, running = self._blocks(jobs), deque[Block]()
+        lanes, drained = None, True
+        while waiting or running:
+            if waiting and drained and len(running) < _OVERLAP:
+                running.append(waiting.popleft())
+                lanes, queue = self._queued(running[-1], lanes)
+            lanes, drawn, status = simulation.run(
+                weights, lanes, queue, world, seed, engine.spec, team, engine.schema, scales
+            )
+            yield from ((block, drawn) for block in running)
+            status = self._counted(jax.device_get(status))
+            drained = bool(status.drained.all())
+            while len(running) > (not drained) and not running[0].jobs.holds(status.running).any():
+                yield running.popleft(), None
         if self.capped:
             warnings.warn(
                 f"{self.capped:,} simulated paths were cut short at {self.plan.most:,} activities, "
@@ -232,28 +241,31 @@ class Rollout:
                 stacklevel=2,
             )
 
-    def _batches(self, block: slice) -> Iterator[Activities]:
-        plan = self.plan
-        # The busiest go first, so that no lane is left running long after the others.
-        recent = plan.sides[0].memory.summaries.activities[block]
-        order = block.start + np.argsort(-recent, kind="stable")
-        queue = _queue(self.engine, plan, self._upcoming, order, self._base)
-        seed = np.uint32(plan.seed % (1 << 32))
+    def _blocks(self, jobs: int) -> deque[Block]:
+        each = int(np.clip(jobs // self.plan.paths, 1, _queue_size()))
+        size, jobs = each * self.team.size, each * self.plan.paths
+        parts = np.split(self._order, range(size, len(self._order), size))
+        ranges = cycle(Jobs(i * jobs, (i + 1) * jobs) for i in range(_OVERLAP))
+        return deque(map(Block, parts, ranges))
 
-        def run(lanes: Lanes) -> tuple[Lanes, Drawn | None]:
-            return simulation.run(
-                self._weights, lanes, queue, self._world, seed, *self.engine.statics
+    def _queued(self, block: Block, lanes: Lanes | None) -> tuple[Lanes, Queue]:
+        """The block's queues, and the lanes ready to take from them."""
+        engine, plan, team = self.engine, self.plan, self.team
+        shares = (block.starts[device :: team.size] for device in range(team.size))
+        queues = [
+            _queue(engine, plan, self._upcoming, own, block.jobs.first, self.base) for own in shares
+        ]
+        queue = team.split(devices.join(queues))
+        if lanes is None:
+            lanes = team.split(
+                devices.join([_idle(queues[0], engine, len(plan.sides))] * team.size)
             )
+        return lanes._replace(next_job=queue.first), queue
 
-        lanes, drawn = run(_idle(queue, self.engine, len(plan.sides)))
-        while drawn is not None:
-            done = (
-                int(lanes.next_job) == len(order) * plan.paths and np.asarray(lanes.finished).all()
-            )
-            ready = jax.device_get(drawn)
-            # The device runs the next rounds while the host tallies these.
-            lanes, drawn = (lanes, None) if done else run(lanes)
-            self.capped += int(ready.capped.sum()) // len(plan.sides)
-            self.events += int(ready.started.sum())
-            self.excess = max(self.excess, float(ready.excess.max()))
-            yield _activities(self.engine, plan, ready, order, block.start)
+    def _counted(self, status: Status) -> Status:
+        if not np.isfinite(status.excess).all():
+            raise FitError(NOT_FINITE)
+        self.capped += int(status.capped.sum())
+        self.events += int(status.events.sum())
+        self.excess = max(self.excess, float(status.excess.max()))
+        return status

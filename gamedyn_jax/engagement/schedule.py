@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from gamedyn_jax.core import storage
+from gamedyn_jax.core import devices, storage
 from gamedyn_jax.core.errors import FitError, InputError
 from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.engagement import packing, replay, training
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine, Seen
+from gamedyn_jax.engagement.ring import Ring
+from gamedyn_jax.engagement.roster import Roster, pooled, without
 from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Player
-from gamedyn_jax.engagement.training import Ring
 
 _RATE = 0.01
 _PRIOR_ACTIVITIES = 4000
@@ -36,6 +37,8 @@ _HELD_OUT = 0.15
 _MOST_HELD_OUT = 40_000
 _FEWEST_PLAYERS = 20
 """With fewer, the end of the log is held out in place of some players."""
+_FEWEST_TRAITS = 1 << 16
+"""The table of traits is padded to this many players, so that most logs give it one shape."""
 _CHECKPOINT_SECONDS = 10.0
 _KIND = "engagement-checkpoint"
 
@@ -58,10 +61,11 @@ class Progress:
 class Validation:
     """Held-out activities, and the rest of the log to train on."""
 
-    def __init__(self, engine: Engine, log: Log, held_out: Log | None, seed: int) -> None:
-        since = -np.inf
+    def __init__(self, engine: Engine, roster: Roster, held_out: Log | None, seed: int) -> None:
+        since, log, self.rest = -np.inf, roster.sample, roster.log
         if held_out is not None:
-            self.rest = log
+            engine.scaler.check(held_out)
+            held_out = pooled(held_out, roster.team)
         elif len(log.players) >= _FEWEST_PLAYERS:
             share = min(_HELD_OUT, _MOST_HELD_OUT / len(log))
             # Every k-th player in order of activity, so that both parts have heavy players.
@@ -70,12 +74,11 @@ class Validation:
             every = min(round(1 / share), len(order) // 3)
             chosen = np.zeros(len(order), bool)
             chosen[order[1 + generator.integers(every - 1) :: every]] = True
-            self.rest, held_out = log.select(~chosen), log.select(chosen)
+            held_out = log.select(chosen)
+            self.rest = without(self.rest, held_out)
         else:
-            since = float(np.quantile(log.start, 1 - _HELD_OUT))
-            self.rest, held_out = log.cut(since), log
-            self.rest = self.rest if len(self.rest) else log
-        engine.scaler.check(held_out)
+            since, held_out = float(np.quantile(log.start, 1 - _HELD_OUT)), log
+            self.rest = self.rest.cut(since) if len(log.cut(since)) else self.rest
         self.stream = packing.stream(held_out, engine.scaler, engine.spec, since)
         self.traits = engine.scaler.traits(held_out)
 
@@ -99,27 +102,36 @@ class Run:
     def __init__(
         self,
         engine: Engine,
-        log: Log,
+        roster: Roster,
         seed: int,
         epochs: int | None,
+        lanes: int,
         validation: Log | None,
         checkpoint: str | os.PathLike[str] | None,
     ) -> None:
-        self.engine, self.log, self.seed, self.epochs = engine, log, seed, epochs
+        self.engine, self.roster, self.team = engine, roster, roster.team
+        self.seed, self.epochs, self.lanes = seed, epochs, lanes
         self.held_out, self.checkpoint = validation, checkpoint
-        self.learner = training.begin(engine, len(log.players))
-        self.best = self.learner.flat
+        self._empty = replay.empty_memory(engine, lanes)
+        learner = training.begin(engine, len(roster.players))
+        carried = learner, self._empty, learner.flat
         self.progress = Progress(searching=epochs is None)
-        self.identity = repr((engine.spec, engine.scaler, len(log), log.start.sum(), seed, epochs))
-        if checkpoint is not None and Path(checkpoint).expanduser().exists():
-            self._resume(checkpoint)
+        data = roster.activities, roster.sample.start.sum()
+        self.identity = repr((engine.spec, engine.scaler, data, seed, epochs, lanes))
+        learner, memory, self.best = self._resumed(carried) if checkpoint else carried
+        traits = roster.table(roster.log, engine.scaler.traits(roster.log))
+        traits = devices.pad(traits, devices.bucket(traits.shape[1], _FEWEST_TRAITS))
+        self.memory = self.team.split(memory)
+        self.learner, self._traits, self._scales = self.team.copy(
+            (learner, traits, engine.scaler.scales)
+        )
         self._clocks = time.perf_counter(), time.process_time()
         self._saved = -np.inf
 
     def unpack(self, flat: Any) -> tuple[Engine, np.ndarray]:
         """The engine and the (behaviours, players) free effects in a flat vector."""
         weights, table = training.unflatten(np.asarray(flat), self.engine.spec, self.engine.schema)
-        effects = np.zeros((len(table), len(self.log.players)), real())
+        effects = np.zeros((len(table), len(self.roster.players)), real())
         return self.engine._replace(weights=weights), table[
             :, : effects.shape[1]
         ] if table.size else effects
@@ -135,50 +147,54 @@ class Run:
 
     def _search(self) -> None:
         progress = self.progress
-        validation = Validation(self.engine, self.log, self.held_out, self.seed)
-        ring = Ring(self.engine, validation.rest, self.log)
+        validation = Validation(self.engine, self.roster, self.held_out, self.seed)
+        ring = Ring(self.engine, validation.rest, self.roster, self.lanes)
         updates = int(np.clip(ring.updates_per_pass, *_ROUND))
         while progress.stale < _PATIENCE and len(progress.history) < _MOST_ROUNDS:
             self._steps(ring, np.full(updates, _RATE))
             engine, effects = self.unpack(self.learner.average)
-            score = validation.score(engine, np.median(effects, axis=1))
+            score = float(self.team.agreed(validation.score(engine, np.median(effects, axis=1))))
             progress.stale = 0 if score > progress.best + _TOLERANCE else progress.stale + 1
             if score > progress.best:
                 progress.best, progress.best_batches = score, progress.batches
-                self.best = self.learner.average
+                self.best = np.asarray(self.learner.average)
             self._record(ring, updates, score)
-        self.learner = self.learner._replace(flat=self.best)
+        self.learner = self.learner._replace(flat=self.team.copy(self.best))
+        self.memory = self.team.split(self._empty)
         shortest = np.clip(5 * ring.updates_per_pass, *_ROUND)
         progress.finish = int(max(progress.best_batches * _FINISH, shortest))
         progress.searching, progress.batches = False, 0
 
     def _finish(self) -> None:
-        progress, ring = self.progress, Ring(self.engine, self.log, self.log)
+        progress, ring = self.progress, Ring(self.engine, self.roster.log, self.roster, self.lanes)
         if self.epochs is None:
             rates = np.linspace(_RATE / 2, 0, progress.finish, endpoint=False)
             ends = np.append(
                 np.arange(0, len(rates), np.clip(ring.updates_per_pass, *_ROUND))[1:], len(rates)
             )
         else:
-            ends = np.arange(1, self.epochs + 1) * max(ring.updates_per_pass, 1)
-            rates = np.minimum(np.linspace(2, 0, int(np.ceil(ends[-1])), endpoint=False), 1) * _RATE
-        for end in np.ceil(ends).astype(int):
+            ends = np.arange(1, self.epochs + 1) * ring.updates_per_pass
+            rates = np.minimum(np.linspace(2, 0, ends[-1], endpoint=False), 1) * _RATE
+        for end in ends.tolist():
             if (updates := end - progress.batches) > 0:
                 self._steps(ring, rates[progress.batches : end])
                 self._record(ring, updates, None)
 
     def _steps(self, ring: Ring, rates: np.ndarray) -> None:
-        decay = min(_PRIOR_ACTIVITIES / len(self.log), 5)
-        recency = 0 if self.progress.searching else self.engine.spec.recency
-        sums = []
-        for rate in rates:
-            batch = ring.batch(self.progress.batches, self.seed)
-            pace = training.Pace(
-                *np.array([rate, decay, recency, _CLEAR if rate < _RATE else np.inf], real())
+        decay, progress = min(_PRIOR_ACTIVITIES / self.roster.activities, 5), self.progress
+        statics, sums = (self.engine.spec, self.team, self.engine.schema, self._scales), []
+        uniforms = np.random.default_rng([self.seed, len(progress.history)]).random(len(rates))
+        for rate, uniform in zip(rates, uniforms, strict=True):
+            chunk, place = ring.batch(progress.batches)
+            clear = _CLEAR if rate < _RATE else np.inf
+            pace = training.Pace(rate, decay, clear, ring.rows_per_update, place, uniform)
+            self.learner, self.memory, terms = training.update(
+                self.learner, self.memory, chunk, self._traits, np.array(pace, real()), *statics
             )
-            self.learner, terms = training.update(self.learner, batch, pace, *self.engine.statics)
-            self.progress.batches += 1
             sums.append(terms)
+            progress.batches += 1
+            if progress.batches % ring.updates_per_pass == 0:
+                self.memory = ring.handed_on(self.memory)
         broken = np.argwhere(~np.isfinite(jax.device_get(sums)))
         if len(broken) or not np.isfinite(np.asarray(self.learner.flat)).all():
             where = training.TERMS[broken[0, 1]] if len(broken) else "the gradient"
@@ -202,22 +218,25 @@ class Run:
         self._bar.update()
         if score is not None:
             self._bar.set_postfix(validation=f"{score:.4f}")
-        if self.checkpoint is not None and now[0] - self._saved >= _CHECKPOINT_SECONDS:
-            leaves = jax.tree.leaves(jax.device_get((self.learner, self.best)))
+        if self.checkpoint and self.team.agreed(now[0] - self._saved >= _CHECKPOINT_SECONDS):
+            leaves = jax.tree.leaves((self.team.fetch((self.learner, self.memory)), self.best))
             settings = {"identity": self.identity, "progress": asdict(self.progress)}
             storage.write_model(
                 self.checkpoint, _KIND, settings, {str(i): x for i, x in enumerate(leaves)}
             )
             self._saved = now[0]
 
-    def _resume(self, path: str | os.PathLike[str]) -> None:
-        kind, settings, arrays = storage.read_model(path)
-        if kind != _KIND or settings["identity"] != self.identity:
+    def _resumed(self, fresh: Any) -> Any:
+        """The arrays of the first host's checkpoint if there is one, and else the `fresh` ones."""
+        path = Path(self.checkpoint or "").expanduser()
+        stored = self.team.gather(storage.read_model(path) if path.exists() else None)[0]
+        if stored is None:
+            return fresh
+        if stored.kind != _KIND or stored.settings["identity"] != self.identity:
             raise InputError(
-                f"{path} is not a checkpoint of this fit: its log, spec, seed or epochs differ. "
-                "Give another path, or delete the file to start again."
+                f"{path} is not a checkpoint of this fit: its log, spec, seed, epochs or lanes "
+                "differ. Give another path, or delete the file to start again."
             )
-        structure = jax.tree.structure((self.learner, self.best))
-        leaves = [arrays[str(i)] for i in range(len(arrays))]
-        self.learner, self.best = jax.tree.unflatten(structure, leaves)
-        self.progress = Progress(**settings["progress"])
+        self.progress = Progress(**stored.settings["progress"])
+        leaves = [stored.arrays[str(i)] for i in range(len(stored.arrays))]
+        return jax.tree.unflatten(jax.tree.structure(fresh), leaves)

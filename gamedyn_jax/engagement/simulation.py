@@ -6,6 +6,8 @@ exact simulation, and two arms differ only as much as their intensities do. Arra
 arms hold all of the first arm's lanes, then all of the second's.
 """
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
+from gamedyn_jax.core.sharding import Team
 from gamedyn_jax.engagement.likelihood import log_nodes, node_logits
 from gamedyn_jax.engagement.network import intensity
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
@@ -63,17 +66,19 @@ class World(NamedTuple):
     times: Float[Tensor, " events"]
     """Sorted calendars end to end, each closed by an infinite time."""
     outside: Float[Tensor, "outside scenarios events"]
-    shocks: Float[Tensor, "behaviours scenarios"]
+    shocks: Float[Tensor, "behaviours+1 scenarios"]
+    """Shifts of each logit, then a further one of lapsed players' timing."""
 
 
 class Queue(NamedTuple):
-    """`count` starts, padded, each to be run `paths` times."""
+    """Starts, padded, each to be run `paths` times. The paths are the jobs `first` up to `end`."""
 
     arms: Arm
     spans: Span
-    count: Int[Tensor, ""]
-    paths: Int[Tensor, ""]
-    most: Int[Tensor, ""]
+    first: Int[Tensor, "1"]
+    end: Int[Tensor, "1"]
+    paths: Int[Tensor, "1"]
+    most: Int[Tensor, "1"]
     """The cap on a path's activities."""
 
 
@@ -83,26 +88,26 @@ class Lanes(NamedTuple):
     arm: Arm
     span: Span
     job: Int[Tensor, " paths"]
-    """`start * paths + path`."""
+    """`first + start * paths + path`, where `first` is a multiple of `paths`."""
     finished: Bool[Tensor, " paths"]
     time: Float[Tensor, " paths"]
     rounds: Int[Tensor, " paths"]
     activities: Int[Tensor, " paths"]
+    lapsed: Float[Tensor, " arms"]
+    """The last of the path's shocks."""
     previous: Float[Tensor, " arms"]
     pending: Event
     """An activity that has started and waits for outside events within it to enter first."""
     remaining: Float[Tensor, " arms"]
     """The time until the pending activity enters."""
-    next_job: Int[Tensor, ""]
+    next_job: Int[Tensor, "1"]
 
 
 class Drawn(NamedTuple):
     """What a round produced. The fields after `started` describe the activity that started."""
 
     job: Int[Tensor, " arms"]
-    capped: Bool[Tensor, " arms"]
-    excess: Float[Tensor, " arms"]
-    """The largest ratio of intensity to bound among the candidates; never above one."""
+    origin: Float[Tensor, " arms"]
     started: Bool[Tensor, " arms"]
     time: Float[Tensor, " arms"]
     previous: Float[Tensor, " arms"]
@@ -110,14 +115,34 @@ class Drawn(NamedTuple):
     gap: Float[Tensor, " arms"]
     busy: Float[Tensor, " arms"]
     values: Float[Tensor, "columns arms"]
+    expected: Float[Tensor, "marks arms"]
+    """Each mark's size times the chance of its hurdle."""
+
+
+class Status(NamedTuple):
+    """How some rounds went."""
+
+    drained: Bool[Tensor, "1"]
+    """Whether every job of the queue has begun."""
+    running: Int[Tensor, " paths"]
+    """Each lane's unfinished job, or -1."""
+    events: Int[Tensor, "1"]
+    capped: Int[Tensor, "1"]
+    excess: Float[Tensor, "1"]
+    """The largest ratio of intensity to bound among the candidates; never above one."""
 
 
 def _to_arms(x: Array, arms: int) -> Array:
     return jnp.concatenate([x] * arms, axis=-1)
 
 
-def _by_arm(x: Array, arms: int) -> Array:
-    return jnp.stack(jnp.split(x, arms, axis=-1))
+def _over_arms(combine: Callable[[Array, Array], Array], x: Array, arms: int) -> Array:
+    return reduce(combine, jnp.split(x, arms, axis=-1))
+
+
+def _total(terms: Float[Array, "terms lanes"]) -> Float[Array, " lanes"]:
+    """`terms.sum(0)` as a matrix product, which XLA does not copy into each of its many readers."""
+    return running_sum(terms)[-1]
 
 
 def _now(lanes: Lanes, arms: int, scales: Scales) -> Moment:
@@ -131,11 +156,11 @@ def _thin(
     """Try some candidates within `room`, which all arms that are free now stay free for.
 
     Returns how far the path advances, whether that is all of `room`, which arms start an activity
-    there, and the largest ratio of intensity to bound.
+    there, and the candidates' ratios of intensity to bound.
     """
     spec, schema, arms = network.spec, network.schema, len(now.age) // len(room)
     free = now.silence >= 0
-    quiet = _by_arm(jnp.where(free, now.silence, scales.window), arms).min(0)
+    quiet = _over_arms(jnp.minimum, jnp.where(free, now.silence, scales.window), arms)
     now = Moment(jnp.maximum(now.age, 0), jnp.maximum(now.silence, 0), now.phase)
     fractions = jnp.linspace(0, 1, _WINDOWS + 1)[:, None]
     edges = log_nodes(quiet, room, fractions, scales.shortest)[0]
@@ -143,7 +168,8 @@ def _thin(
         hazard, now.later(_to_arms(edges, arms), scales), spec, schema, scales
     )
     bound = (
-        _by_arm(jnp.where(free[None], intensity.rate(top, spec), 0), arms).max(0) * 1.001 + 1e-30
+        _over_arms(jnp.maximum, jnp.where(free[None], intensity.rate(top, spec), 0), arms) * 1.001
+        + 1e-30
     )
     mass = bound * (edges[1:] - edges[:-1])
     before = running_sum(jnp.concatenate([jnp.zeros_like(mass[:1]), mass]))
@@ -160,12 +186,14 @@ def _thin(
     ratio = jnp.where(free[None] & _to_arms(valid, arms), rates / _to_arms(ceiling, arms), 0)
     accepted = ratio > _to_arms(uniforms[_CANDIDATES:], arms)
 
-    order = jnp.arange(_CANDIDATES)[:, None]
-    first = jnp.where(_by_arm(accepted, arms).any(0), order, _CANDIDATES - 1).min(0)
-    chosen = (order == first[None]) & valid
-    exhausted = ~chosen.any(0)
-    advance = jnp.where(exhausted, room, jnp.minimum(jnp.where(chosen, offset, 0).sum(0), room))
-    return advance, exhausted, (accepted & _to_arms(chosen, arms)).any(0), ratio.max(0)
+    # The path stops at the first candidate that an arm accepts, or else at the last.
+    last = (np.arange(_CANDIDATES) == _CANDIDATES - 1)[:, None]
+    stops = valid & (_over_arms(jnp.logical_or, accepted, arms) | last)
+    chosen = stops & (running_sum(stops.astype(offset.dtype)) == 1)
+    advance, exhausted = _total(jnp.where(chosen, offset, 0)), _total(1.0 * chosen) == 0
+    advance = jnp.where(exhausted, room, jnp.minimum(advance, room))
+    started = _total(1.0 * (accepted & _to_arms(chosen, arms))) > 0
+    return advance, exhausted, started, ratio
 
 
 def _advanced(lanes: Lanes, by: Array, time: Array, arms: int) -> Lanes:
@@ -183,18 +211,18 @@ def _busy(values: Array, gap: Array, network: Network, scales: Scales) -> Array:
     return jnp.where(scales.grid > 0, ticks * grid - gap % grid, duration)
 
 
-def _refill(lanes: Lanes, queue: Queue, world: World, arms: int) -> Lanes:
+def _refill(lanes: Lanes, queue: Queue, world: World) -> Lanes:
     """Give every finished lane the next path of the queue."""
+    arms = len(lanes.arm.age) // len(lanes.time)
     job = lanes.next_job + jnp.cumsum(lanes.finished, dtype=lanes.job.dtype) - 1
-    start = jnp.minimum(job // queue.paths, queue.count - 1)
+    start = (jnp.minimum(job, queue.end - 1) - queue.first) // queue.paths
     places = jnp.concatenate([start + len(queue.spans.key) * arm for arm in range(arms)])
     arm = jax.tree.map(lambda x: x[..., places], queue.arms)
     scenario = _to_arms(job % queue.paths % world.shocks.shape[1], arms)
-    arm = arm._replace(
-        player=arm.player._replace(effects=arm.player.effects + world.shocks[:, scenario])
-    )
+    shocks = world.shocks[:, scenario]
+    arm = arm._replace(player=arm.player._replace(effects=arm.player.effects + shocks[:-1]))
     span = jax.tree.map(lambda x: x[start], queue.spans)
-    fresh = lanes.finished & (job < queue.count * queue.paths)
+    fresh = lanes.finished & (job < queue.end)
     fresh_arms = _to_arms(fresh, arms)
     return lanes._replace(
         arm=select(fresh_arms, arm, lanes.arm),
@@ -204,6 +232,7 @@ def _refill(lanes: Lanes, queue: Queue, world: World, arms: int) -> Lanes:
         time=jnp.where(fresh, 0, lanes.time),
         rounds=jnp.where(fresh, 0, lanes.rounds),
         activities=jnp.where(fresh, 0, lanes.activities),
+        lapsed=jnp.where(fresh_arms, shocks[-1], lanes.lapsed),
         previous=jnp.where(fresh_arms, -1, lanes.previous),
         pending=lanes.pending._replace(kind=jnp.where(fresh_arms, NOTHING, lanes.pending.kind)),
         next_job=lanes.next_job + fresh.sum(dtype=lanes.job.dtype),
@@ -257,27 +286,34 @@ def _enter(
 
 
 def _round(
-    lanes: Lanes, queue: Queue, world: World, seed: Array, network: Network, scales: Scales
-) -> tuple[Lanes, Drawn]:
-    """Advance every path to its next activity, stop or batch of rejected candidates."""
+    lanes: Lanes, uniforms: Array, queue: Queue, world: World, network: Network, scales: Scales
+) -> tuple[Lanes, tuple[Drawn, Array, Array]]:
+    """Advance every path to its next activity, stop or batch of rejected candidates.
+
+    Also gives which paths were cut short, and the candidates' ratios of intensity to bound.
+    """
     arms, columns = len(lanes.arm.age) // len(lanes.time), network.schema.columns
-    lanes = _refill(lanes, queue, world, arms)
-    uniforms = _uniforms(seed, lanes, queue.paths, 2 * _CANDIDATES + 3 * columns)
     outlook = network.outlook(lanes.arm.memory, lanes.arm.player, scales)
 
     # A path stands still while an event waits to enter. Otherwise it skips time in which every
     # arm is busy, and stops at the horizon, at an outside event, or when a busy arm comes free.
     outside_at = world.times[lanes.arm.upcoming] - _to_arms(lanes.span.origin, arms)
     running = lanes.arm.elapsed >= 0
-    held = lanes.finished | _by_arm(running | (lanes.pending.kind == ACTIVITY), arms).any(0)
-    stop = jnp.minimum(lanes.span.horizon, _by_arm(outside_at, arms).min(0))
+    held = lanes.finished | _over_arms(
+        jnp.logical_or, running | (lanes.pending.kind == ACTIVITY), arms
+    )
+    stop = jnp.minimum(lanes.span.horizon, _over_arms(jnp.minimum, outside_at, arms))
     stop = jnp.where(held, lanes.time, jnp.maximum(stop, lanes.time))
-    skip = jnp.minimum(_by_arm(jnp.maximum(-lanes.arm.silence, 0), arms).min(0), stop - lanes.time)
+    skip = jnp.minimum(
+        _over_arms(jnp.minimum, jnp.maximum(-lanes.arm.silence, 0), arms), stop - lanes.time
+    )
     lanes = _advanced(lanes, skip, jnp.minimum(lanes.time + skip, stop), arms)
-    freed = _by_arm(jnp.where(lanes.arm.silence < 0, -lanes.arm.silence, jnp.inf), arms).min(0)
+    freed = _over_arms(
+        jnp.minimum, jnp.where(lanes.arm.silence < 0, -lanes.arm.silence, jnp.inf), arms
+    )
     room = jnp.minimum(stop - lanes.time, freed)
     advance, exhausted, started, excess = _thin(
-        outlook.hazard,
+        intensity.with_lapsed(outlook.hazard, lanes.lapsed, scales),
         _now(lanes, arms, scales),
         room,
         uniforms[: 2 * _CANDIDATES],
@@ -298,7 +334,7 @@ def _round(
             )
         )
     )
-    values = network.marks.draw(
+    values, expected = network.marks.draw(
         _to_arms(uniforms[2 * _CANDIDATES :], arms).reshape(columns, 3, len(elapsed)),
         *network.mark_inputs(lanes.arm.memory, outlook, at, scales),
         elapsed / scales.duration_tick,
@@ -314,7 +350,7 @@ def _round(
         values=values,
     )
     time, previous = _to_arms(lanes.time, arms), lanes.previous
-    activities = lanes.activities + _by_arm(started, arms).any(0)
+    activities = lanes.activities + _over_arms(jnp.logical_or, started, arms)
     over = lanes.time >= lanes.span.horizon
     spent = (activities >= queue.most) | (lanes.rounds >= _PATIENCE * queue.most + len(world.times))
     capped = spent & ~over & ~lanes.finished
@@ -331,10 +367,9 @@ def _round(
     lanes = _enter(
         lanes, outside_at, job % queue.paths % world.shocks.shape[1], world, network, scales
     )
-    drawn = Drawn(
-        job, _to_arms(capped, arms), excess, started, time, previous, at.silence, busy, values
-    )
-    return lanes, drawn
+    origin = _to_arms(lanes.span.origin, arms)
+    drawn = Drawn(job, origin, started, time, previous, at.silence, busy, values, expected)
+    return lanes, (drawn, capped, excess)
 
 
 @devices.compiled("spec", hot=True)
@@ -345,13 +380,30 @@ def run(
     world: World,
     seed: Array,
     spec: Spec,
+    team: Team,
     schema: Schema,
     scales: Scales,
-) -> tuple[Lanes, Drawn]:
-    """Run a fixed number of rounds. The queue is done when it is empty and all lanes finish."""
-    network = build(weights, spec, schema)
+) -> tuple[Lanes, Drawn, Status]:
+    """Run a fixed number of rounds. Each of the team's devices has its own lanes and queue."""
 
-    def body(lanes: Lanes, _: Any) -> tuple[Lanes, Drawn]:
-        return _round(lanes, queue, world, seed, network, scales)
+    def rounds(own: tuple[Lanes, Queue], shared: tuple[Any, ...]) -> tuple[Any, None]:
+        (lanes, queue), (weights, world, seed, scales) = own, shared
+        network = build(weights, spec, schema)
+        count = 2 * _CANDIDATES + 3 * schema.columns
 
-    return jax.lax.scan(body, lanes, length=_ROUNDS)
+        def prepared(lanes: Lanes) -> tuple[Lanes, Array]:
+            return lanes, _uniforms(seed, lanes, queue.paths, count)
+
+        # Random numbers are made a round ahead, or XLA would hash them anew for each reader.
+        def step(carry: tuple[Lanes, Array], _: Any) -> tuple[tuple[Lanes, Array], Any]:
+            lanes, outputs = _round(*carry, queue, world, network, scales)
+            return prepared(_refill(lanes, queue, world)), outputs
+
+        (lanes, _), (drawn, capped, excess) = jax.lax.scan(step, prepared(lanes), length=_ROUNDS)
+        counts = drawn.started.sum()[None], capped.sum()[None], excess.max()[None]
+        status = Status(
+            lanes.next_job == queue.end, jnp.where(lanes.finished, -1, lanes.job), *counts
+        )
+        return (lanes, drawn, status), None
+
+    return team.each(rounds, (lanes, queue), (weights, world, seed, scales))[0]

@@ -1,21 +1,33 @@
 """Players' states: all that a forecast needs of their history, in a fixed size each."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self, get_type_hints
 
 import numpy as np
 import pandas as pd
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import devices, storage
+from gamedyn_jax.core.columns import label_order
 from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement import anchor, packing, replay
 from gamedyn_jax.engagement.clock import Clock
-from gamedyn_jax.engagement.fitted import Fitted
+from gamedyn_jax.engagement.fitted import Fitted, storage_names
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.process import Memory
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.packing import Position
 from gamedyn_jax.engagement.schema import Player
+
+_ARRAYS = ("memory", "player", "position", "recent", "until", "running")
+
+
+def _record(kind: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The array that `storage_names` gave `name`, or the named tuple of those under it."""
+    if name in arrays:
+        return arrays[name]
+    return kind(*(_record(own, f"{name}.{f}", arrays) for f, own in get_type_hints(kind).items()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +49,33 @@ class State:
     calendar: Calendar | None
     network: str
     """A fingerprint of the network that the memories belong to."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to one file, for `gamedyn_jax.load`. It holds ids but no events."""
+        arrays = storage_names({name: getattr(self, name) for name in _ARRAYS})
+        settings = {"players": self.players, "clock": asdict(self.clock), "network": self.network}
+        if self.calendar is not None:
+            calendar = asdict(self.calendar)
+            arrays |= {f"calendar.{name}": calendar.pop(name) for name in ("time", "marks")}
+            settings["calendar"] = calendar
+        storage.write_model(path, "engagement-state", settings, arrays)
+
+    @classmethod
+    def restore(cls, stored: storage.Stored) -> Self:
+        """The state that `save` wrote."""
+        settings, arrays, calendar = stored.settings, stored.arrays, None
+        if own := settings.get("calendar"):
+            events = arrays["calendar.time"], arrays["calendar.marks"]
+            names = tuple(own["names"]), tuple(own["known_ahead"])
+            calendar = Calendar(*events, *names, Clock(**own["clock"]))
+        kinds = get_type_hints(cls)
+        return cls(
+            players=pd.Index(settings["players"]).to_numpy(),
+            clock=Clock(**settings["clock"]),
+            calendar=calendar,
+            network=settings["network"],
+            **{name: _record(kinds[name], name, arrays) for name in _ARRAYS},
+        )
 
     def __repr__(self) -> str:
         until = self.clock.show(float(self.until.max()))
@@ -138,15 +177,17 @@ def updated(fitted: Fitted, state: State, log: Log) -> State:
     if log.end < state.until.max():
         raise InputError("The new log ends before the state does. Give the events that came after.")
     newcomers = ~pd.Index(log.players.astype(str)).isin(state.players.astype(str))
-    ids = np.concatenate([state.players, log.players[newcomers].astype(object)])
-    ids = pd.Index(list(ids)).to_numpy()
+    parts = [state.players, log.players[newcomers]][: 1 + newcomers.any()]
+    if len({part.dtype.kind == "O" for part in parts}) > 1:
+        parts = [part.astype(str).astype(object) for part in parts]
+    ids = np.concatenate(parts)
     carried = (state.player, (state.memory, state.position, state.recent))
     if count := int(newcomers.sum()):
         unknown, first = np.full(count, np.nan), np.zeros(count, int)
         memory = devices.take(replay.empty_memory(fitted.engine, 1), first)
-        recent = anchor.Recent(0 * state.recent.sums[..., first], unknown, unknown)
+        recent = anchor.Recent(0 * state.recent.sums[..., first], first, unknown, unknown, unknown)
         blank = (memory, Position(unknown, unknown, unknown), recent)
         carried = devices.join([carried, (fitted.cast(log.select(newcomers), np.inf), blank)])
-    order = pd.factorize(ids, sort=True)[0].argsort()
+    order = label_order(ids)
     unseen = _unseen(state, log, pd.Index(ids[order].astype(str)))
     return _advance(fitted, replace(unseen, players=ids[order]), *devices.take(carried, order))

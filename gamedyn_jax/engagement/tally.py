@@ -1,15 +1,30 @@
-"""Sums of simulated activities, taken as they come so that no path is stored."""
+"""Sums of simulated activities, taken on the device as they come, so that no path is stored.
 
-from collections.abc import Iterator
+Each path of a block has a cell for every day, and a last one for its early activities. A cell
+holds each of `quantities`, with marks in ticks, and then whether the path was active.
+"""
 
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, Int
 
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.devices import Tensor
+from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.limits import check_limit
-from gamedyn_jax.engagement.rollout import Activities, Plan, Rollout
+from gamedyn_jax.core.sharding import Team
+from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Jobs, Plan, Rollout, most_jobs
+from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Schema
+from gamedyn_jax.engagement.simulation import Drawn
 
 _MOST_LABELS = 32
 """A category with more labels is simulated, but not counted label by label."""
+_NUMBERS_PER_JOB = 80
+"""A block has fewer paths where their cells hold more numbers than this."""
 
 
 def quantities(schema: Schema) -> list[str]:
@@ -17,13 +32,6 @@ def quantities(schema: Schema) -> list[str]:
     labels = schema.labels if len(schema.labels) <= _MOST_LABELS else ()
     marks = [mark.name for mark in schema.marks]
     return ["activities", *marks, *(f"{schema.category}={label}" for label in labels)]
-
-
-def _amounts(batch: Activities, schema: Schema) -> list[np.ndarray]:
-    marks = len(schema.marks)
-    labels = range(len(quantities(schema)) - 1 - marks)
-    counted = [(batch.values[-1] == label).astype(float) for label in labels]
-    return [np.ones(len(batch.time)), *batch.values[:marks], *counted]
 
 
 def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,42 +43,177 @@ def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class Population:
     """Sums over starts, by arm, group of starts, day and path."""
 
-    def __init__(self, schema: Schema, plan: Plan, edges: np.ndarray, groups: np.ndarray) -> None:
-        shape = (len(plan.sides), groups.max() + 1, len(edges) - 1, plan.paths)
+    def __init__(
+        self, schema: Schema, plan: Plan, edges: np.ndarray, groups: np.ndarray, count: int
+    ) -> None:
+        shape = (len(plan.sides), count, len(edges) - 1, plan.paths)
         check_limit("simulated rows", np.prod(shape, dtype=float), "Ask for fewer paths or days.")
         self.edges, self.groups = edges, groups
-        self.sums = np.zeros((len(quantities(schema)), *shape))
-        self.active = np.zeros(shape)
-        """How many starts have an activity on the day."""
-
-    def add(self, block: slice, batch: Activities, amounts: list[np.ndarray]) -> None:
-        """Count a batch of the `block`'s activities."""
-        day = np.searchsorted(self.edges[1:-1], batch.time, side="right")
-        place = (batch.arm, self.groups[block][batch.start], day, batch.path)
-        cell = np.ravel_multi_index(place, self.active.shape)
-        for sums, amount in zip(self.sums, amounts, strict=True):
-            np.add.at(sums.reshape(-1), cell, amount)
-        np.add.at(self.active.reshape(-1), cell[~(batch.previous >= self.edges[day])], 1.0)
+        self.cells = np.zeros((len(quantities(schema)) + 1, *shape))
+        """Each quantity, then how many starts have an activity on the day."""
 
 
-def accumulate(batch: Activities, amounts: list[np.ndarray], sums: np.ndarray) -> None:
-    """Add each of `amounts` to its place in the (quantities, arms, starts, paths) `sums`."""
-    cell = np.ravel_multi_index((batch.arm, batch.start, batch.path), sums.shape[1:])
-    for own, amount in zip(sums, amounts, strict=True):
-        np.add.at(own.reshape(-1), cell, amount)
+class Resampling(NamedTuple):
+    """Replaces some of each start's paths with copies of others."""
+
+    early: float
+    sources: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    """Takes the starts, their (quantities, starts, paths) sums, and those over the `early` part of
+    the horizon. Gives the (starts, paths) paths to copy."""
+
+
+class _Shape(NamedTuple):
+    """The size of one device's cells."""
+
+    arms: int
+    jobs: int
+    slots: int
+    channels: int
+
+
+@devices.compiled("smooth", "shape", hot=True, donate_argnames="cells")
+def _add(
+    cells: Float[Array, " cells"],
+    drawn: Drawn,
+    jobs: Jobs,
+    bounds: tuple[Float[Tensor, " edges"], Float[Tensor, ""]],
+    smooth: bool,
+    shape: _Shape,
+    team: Team,
+) -> Float[Array, " cells"]:
+    """Count some jobs' activities. `bounds` has the days' edges and the early part's end."""
+
+    def add(own: tuple[Array, Drawn], shared: tuple[Jobs, Any]) -> tuple[Array, None]:
+        (cells, drawn), (jobs, (edges, early)) = own, shared
+        lanes, marks = drawn.job.shape[1], drawn.expected.shape[1]
+        day = jnp.searchsorted(edges[1:], drawn.origin + drawn.time, "right", method="scan")
+        again = (drawn.previous >= 0) & (drawn.origin + drawn.previous >= edges[day])
+        sizes = drawn.expected if smooth else drawn.values
+        amounts = [jnp.ones_like(drawn.time), *(sizes[:, i] for i in range(marks))]
+        amounts += [drawn.values[:, -1] == i for i in range(shape.channels - 2 - marks)]
+        added = jnp.stack([*amounts, ~again], -1)
+        arm = jnp.arange(lanes, dtype=jnp.int32)[None] * shape.arms // lanes
+        first = (arm * shape.jobs + drawn.job - jobs.first) * shape.slots
+        counted = drawn.started & jobs.holds(drawn.job)
+        cells = cells.reshape(-1, shape.channels)
+        for slot, counts in ((day, True), (shape.slots - 1, drawn.time < early)):
+            row = jnp.where(counted & counts, first + slot, len(cells))
+            cells = cells.at[row].add(added, mode="drop")
+        return cells.ravel(), None
+
+    return team.each(add, (cells, drawn), (jobs, bounds))[0]
+
+
+@devices.compiled("shape", hot=True)
+def _by_path(cells: Array, shape: _Shape, team: Team) -> Float[Array, "2 quantities jobs"]:
+    """Each path's sums over all its days, and over its early part."""
+
+    def sums(cells: Array, _: Any) -> tuple[Array, None]:
+        cells = cells.reshape(-1, shape.slots, shape.channels)[..., :-1]
+        return jnp.stack([cells[:, :-1].sum(1).T, cells[:, -1].T]), None
+
+    return team.each(sums, cells, None)[0]
+
+
+@devices.compiled("shape", "size", hot=True)
+def _pooled(
+    cells: Array, moves: Int[Tensor, "2 jobs"], size: int, shape: _Shape, team: Team
+) -> Float[Array, "size slots channels"]:
+    """Add the cells of each path in `moves[0]` to the row in `moves[1]`."""
+
+    def pool(own: tuple[Array, Array], _: Any) -> tuple[None, Array]:
+        cells, (source, target) = own[0].reshape(-1, shape.slots, shape.channels), own[1]
+        rows = jnp.zeros((size, *cells.shape[1:]), cells.dtype)
+        return None, team.add(rows.at[target].add(cells[source], mode="drop"))
+
+    return team.each(pool, (cells, moves), None)[1]
+
+
+def _shape(plan: Plan, days: int, channels: int) -> _Shape:
+    arms, slots = len(plan.sides), 2 if days == 1 else devices.bucket(days + 1, 16)
+    jobs = most_jobs() * _NUMBERS_PER_JOB // max(slots * channels, _NUMBERS_PER_JOB) // arms
+    return _Shape(arms, max(jobs, devices.bucket(plan.paths)), slots, channels)
+
+
+class _Sheet:
+    """The cells of one block."""
+
+    def __init__(self, rollout: Rollout, block: Block, shape: _Shape) -> None:
+        self.team, self.block, self.shape = rollout.team, block, shape
+        self.cells = jnp.zeros(self.team.size * np.prod(shape), real(), device=self.team.divided(1))
+        ticks = rollout.engine.scaler.ticks
+        self._ticks = np.pad(ticks, (1, shape.channels - 1 - len(ticks)), constant_values=1)
+        turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.team.size)
+        self.paths = np.arange(rollout.plan.paths)
+        self._first = np.arange(shape.arms)[:, None, None] * shape.jobs + turn * len(self.paths)
+        """(arms, starts, 1): where each start's first path is, on its own device."""
+        self._places = device * shape.arms * shape.jobs + self._first + self.paths
+
+    def add(self, drawn: Drawn, bounds: Any, smooth: bool) -> None:
+        self.cells = _add(self.cells, drawn, self.block.jobs, bounds, smooth, self.shape, self.team)
+
+    def sums(self) -> np.ndarray:
+        """(2, quantities, arms, starts, paths): over the horizon, and over its early part."""
+        sums = np.asarray(_by_path(self.cells, self.shape, self.team))[..., self._places]
+        if not np.isfinite(sums).all():
+            raise FitError(NOT_FINITE)
+        return sums * self._ticks[:-1, None, None, None]
+
+    def pool(self, population: Population, sources: np.ndarray) -> None:
+        """Add the (starts, paths) `sources` to their groups' sums."""
+        groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
+        arms, days = self.shape.arms, population.cells.shape[-2]
+        rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
+        size = devices.bucket(rows.size, 4096)
+        moves = np.full((2, self.team.size * arms * self.shape.jobs), size, np.int32)
+        moves[:, self._places] = self._first + sources, rows[:, group]
+        pooled = _pooled(self.cells, self.team.split(moves), size, self.shape, self.team)
+        by_day = np.asarray(pooled)[rows, :days] * self._ticks
+        population.cells[:, :, groups] += by_day.transpose(4, 0, 1, 3, 2)
 
 
 def path_sums(
-    rollout: Rollout, population: Population | None = None
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """For each block of starts, the (quantities, arms, starts, paths) sums over the horizon."""
-    schema, plan = rollout.engine.schema, rollout.plan
-    for block, batches in rollout:
-        shape = (len(plan.sides), block.stop - block.start, plan.paths)
-        sums = np.zeros((len(quantities(schema)), *shape))
-        for batch in batches:
-            amounts = _amounts(batch, schema)
-            accumulate(batch, amounts, sums)
-            if population is not None:
-                population.add(block, batch, amounts)
-        yield block, sums
+    rollout: Rollout,
+    population: Population | None = None,
+    resampling: Resampling | None = None,
+    smooth: bool = False,
+) -> Iterator[np.ndarray]:
+    """For each block of starts, the (quantities, arms, starts, paths) sums over the horizon.
+
+    With `smooth`, a mark counts as its size times the chance of its hurdle. Means are then less
+    noisy, and spreads too narrow.
+    """
+    unit, sheets = rollout.engine.scaler.unit, {}
+    edges = np.zeros(1) if population is None else population.edges[:-1] - rollout.base
+    shape = _shape(rollout.plan, len(edges), len(quantities(rollout.engine.schema)) + 1)
+    edges = devices.pad(edges / unit, shape.slots, constant_values=np.inf)
+    early = resampling.early / unit if resampling else 0
+    bounds = rollout.team.copy((edges.astype(real()), np.asarray(early, real())))
+    for block, drawn in rollout.run(shape.jobs):
+        if block.jobs not in sheets:
+            sheets[block.jobs] = _Sheet(rollout, block, shape)
+        if drawn is not None:
+            sheets[block.jobs].add(drawn, bounds, smooth)
+            continue
+        sheet = sheets.pop(block.jobs)
+        (sums, early_sums), sources = sheet.sums(), sheet.paths
+        if resampling:
+            sources = resampling.sources(block.starts, sums[:, 0], early_sums[:, 0])
+            sums = np.take_along_axis(sums, sources[None, None], -1)
+        if population is not None:
+            sheet.pool(population, sources)
+        yield sums
+
+
+def by_start(rollout: Rollout, summary: Callable[[np.ndarray], Any], **options: Any) -> Any:
+    """A `summary` of `path_sums` that has starts last, for all starts in their own order."""
+    return rollout.in_order([summary(sums) for sums in path_sums(rollout, **options)])
+
+
+def over_population(
+    rollout: Rollout, population: Population, resampling: Resampling | None = None
+) -> np.ndarray:
+    """The (quantities, arms, groups, days, paths) sums over all hosts' starts."""
+    for _ in path_sums(rollout, population, resampling):
+        pass
+    return rollout.plan.team.total(population.cells[:-1])

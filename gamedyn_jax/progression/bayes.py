@@ -1,6 +1,6 @@
 """The likelihood as a part: a pure function, a NumPyro distribution and model, a log density."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,6 +18,7 @@ from numpyro.distributions.transforms import AffineTransform, biject_to
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.posterior import LogDensity
+from gamedyn_jax.core.sharding import Devices, Team
 from gamedyn_jax.progression import target as targets
 from gamedyn_jax.progression.likelihood import Data, joint_log_likelihood, player_log_likelihood
 from gamedyn_jax.progression.packing import check_panel, pack, pad_players
@@ -148,7 +149,7 @@ def log_density(
     panel: Panel,
     spec: Spec | None = None,
     priors: Mapping[str, dist.Distribution] | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
 ) -> LogDensity:
     """The posterior's log density, with players divided among `devices` if given.
 
@@ -156,9 +157,10 @@ def log_density(
     """
     spec = spec or Spec()
     check_panel(panel, spec)
-    points, steps = targets.agreed(panel.schedule(), devices), panel.levels - spec.warmup
-    chosen = targets.agreed(PackedPriors.of(default_priors(panel, spec, priors)), devices)
-    target = targets.make_target(panel, spec, points, chosen, devices, fused=False)
+    team = Team.of(devices)
+    points, steps = team.agreed(panel.schedule()), panel.levels - spec.warmup
+    chosen = team.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
+    target = targets.make_target(panel, spec, points, chosen, team, fused=False)
     start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
     start = off_the_wall(
         start, spec, lambda at: np.asarray(log_likelihood(at, panel, spec.coarse)).sum()
@@ -166,7 +168,7 @@ def log_density(
     position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)
     return LogDensity(
         jax.tree_util.Partial(_density, target),
-        targets.agreed(position, devices),
+        team.agreed(position),
         lambda position: constrain(position, chosen, spec, steps)[0],
     )
 

@@ -3,7 +3,6 @@
 import json
 import os
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,8 @@ import jax
 import numpy as np
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.sharding import ALONE, Team
 from gamedyn_jax.core.storage import read_model, write_model
-from gamedyn_jax.progression.target import agreed
 
 KIND = "progression-checkpoint"
 SECONDS_BETWEEN_WRITES = 20
@@ -23,16 +22,16 @@ class Checkpoint:
 
     Args:
         identity: What the stages depend on. A file written under another identity is refused.
-        devices: Where these span hosts, all hosts follow the first one's clock.
+        team: Where it spans hosts, all hosts follow the first one's clock.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
         identity: dict[str, Any],
-        devices: Sequence[Any] | None = None,
+        team: Team = ALONE,
     ) -> None:
-        self.path, self.identity, self.devices = path, json.loads(json.dumps(identity)), devices
+        self.path, self.identity, self.team = path, json.loads(json.dumps(identity)), team
         self.began, self.written = time.monotonic(), 0.0
         self.stages: dict[str, list] = {}
         if path is not None and Path(path).expanduser().exists():
@@ -40,7 +39,7 @@ class Checkpoint:
         self.write()
 
     def _read(self, path: str | os.PathLike[str]) -> None:
-        kind, settings, arrays = read_model(path)
+        kind, settings, arrays, _ = read_model(path)
         if kind != KIND:
             raise InputError(f"{path} is not a progression checkpoint. Give another path.")
         differing = [key for key, value in self.identity.items() if settings.get(key) != value]
@@ -58,7 +57,7 @@ class Checkpoint:
 
     def elapsed(self) -> float:
         """Seconds on the clock."""
-        return float(agreed(np.float32(time.monotonic() - self.began), self.devices))
+        return float(self.team.agreed(np.float32(time.monotonic() - self.began)))
 
     def recall(self, stage: str, blank: Any) -> Any:
         """The stage as last kept, in the structure of `blank`; or `blank` itself."""

@@ -4,9 +4,8 @@ import math
 import os
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ import numpyro.distributions as dist
 
 from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.sharding import Devices, Team
 from gamedyn_jax.progression import diagnostics
 from gamedyn_jax.progression.checkpoint import Checkpoint
 from gamedyn_jax.progression.cohorts import after_warmup
@@ -33,7 +33,7 @@ from gamedyn_jax.progression.priors import (
 from gamedyn_jax.progression.sampling import Budget, sample
 from gamedyn_jax.progression.solver import lookahead
 from gamedyn_jax.progression.spec import Spec, check_choice, checked_number
-from gamedyn_jax.progression.target import Target, agreed, make_target, spans_hosts
+from gamedyn_jax.progression.target import Target, make_target
 
 MAX_LEVEL_EFFECTS = 5_000
 NORMAL_DRAWS = 1_000
@@ -51,7 +51,7 @@ def fit(
     max_draws: int = 20_000,
     max_seconds: float = 1_800,
     checkpoint: str | os.PathLike[str] | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Devices = None,
 ) -> Model:
     """Estimate the model. Classes come out in order of falling variance.
 
@@ -68,7 +68,8 @@ def fit(
             passes its own players, and all get the same model.
     """
     spec = Spec() if spec is None else spec
-    _check_request(panel, spec, method, devices)
+    team = Team.of(devices)
+    _check_request(panel, spec, method, team)
     seed = checked_number("seed", seed, int, 0, 2**63)
     budget = Budget(
         checked_number("chains", lanes(4, 32) if chains is None else chains, int, 1, 4096),
@@ -76,22 +77,22 @@ def fit(
         checked_number("max_seconds", max_seconds, float, 1e-3, math.inf),
     )
     points, steps = panel.schedule(), panel.levels - spec.warmup
-    chosen = agreed(PackedPriors.of(default_priors(panel, spec, priors)), devices)
+    chosen = team.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
     record = Record(
         method,
         seed=seed,
         players=len(panel.players),
         players_in_warmup=int((decision_counts(panel, spec) == 0).sum()),
         priors={name: describe(prior) for name, prior in chosen.items()},
-        fingerprint=None if spans_hosts(devices) else fingerprint(panel),
+        fingerprint=None if team.spans_hosts else fingerprint(panel),
     )
     identity = {"data": [fingerprint(panel), points.tolist()], "spec": asdict(spec), "seed": seed}
     identity |= {"priors": record.priors, "chains": budget.chains}
-    kept = Checkpoint(checkpoint, identity, devices)
+    kept = Checkpoint(checkpoint, identity, team)
     # Classes may trade places unless a prior tells them apart.
     alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
     try:
-        target = make_target(panel, spec.coarse, points, chosen, devices)
+        target = make_target(panel, spec.coarse, points, chosen, team)
         mode = find_mode(panel, target, points, seed, kept, progress)
         point = parameters_at(mode.position, chosen, spec, steps)
         if (length := lookahead(spec, steps, point)) > target.plan.length:
@@ -119,7 +120,7 @@ def fit(
     return Model(spec, point, draws, spread, points, panel.points is not None, record)
 
 
-def _check_request(panel: Panel, spec: Spec, method: str, devices: Sequence[Any] | None) -> None:
+def _check_request(panel: Panel, spec: Spec, method: str, team: Team) -> None:
     check_panel(panel, spec)
     check_choice("method", method, ("mcmc", "map"))
     after_warmup(panel, spec, np.ones(panel.levels))
@@ -133,7 +134,7 @@ def _check_request(panel: Panel, spec: Spec, method: str, devices: Sequence[Any]
             f"Level effects are limited to {MAX_LEVEL_EFFECTS:,} levels. "
             "Use Spec(level_effects=False)."
         )
-    if spans_hosts(devices) and panel.points is None:
+    if team.spans_hosts and panel.points is None:
         raise InputError("A fit across hosts needs the same points on each. Give points=.")
 
 

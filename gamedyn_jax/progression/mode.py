@@ -24,7 +24,6 @@ from gamedyn_jax.progression.spec import Spec
 from gamedyn_jax.progression.starts import off_the_wall, starting_points
 from gamedyn_jax.progression.target import (
     Target,
-    agreed,
     centred,
     density_and_gradient,
     make_target,
@@ -251,7 +250,7 @@ def find_mode(
     mode, final = kept.recall(stage, (near or Mode(np.zeros(0), np.zeros(0), 0.0, False), False))
     with progress_bar(None, "Finding the mode", progress) as bar:
         if not len(mode.position):
-            mode, final = agreed(_explore(panel, target, points, seed, bar.update), kept.devices)
+            mode, final = kept.team.agreed(_explore(panel, target, points, seed, bar.update))
             kept.keep(stage, (mode, final))
         if not final:
             whole = Climber(target, bar.update)

@@ -12,7 +12,7 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.posterior import for_arviz
-from gamedyn_jax.core.storage import write_model
+from gamedyn_jax.core.storage import Stored, write_model
 from gamedyn_jax.progression import design, diagnostics, export, prospects, summaries
 from gamedyn_jax.progression.bayes import log_likelihood
 from gamedyn_jax.progression.estimate import Estimate, Record
@@ -168,8 +168,9 @@ class Model(Estimate):
         write_model(path, "progression", settings | {"scheduled": self.scheduled}, arrays)
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Model":
+    def restore(cls, stored: Stored) -> "Model":
         """The model that `save` wrote."""
+        settings, arrays = stored.settings, stored.arrays
 
         def group(prefix: str) -> Any:
             own = {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{prefix}.")}

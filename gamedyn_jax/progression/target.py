@@ -1,6 +1,5 @@
 """The posterior's log density, with players spread over shards, devices and hosts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gamedyn_jax.core.devices import bucket
+from gamedyn_jax.core.sharding import ALONE, AXIS, Team
 from gamedyn_jax.progression.likelihood import Data, player_log_likelihood
 from gamedyn_jax.progression.packing import decision_counts, pack, padded_size
 from gamedyn_jax.progression.panel import Panel
@@ -49,31 +48,20 @@ class Target:
         return self.shards.states.log_points.shape[-1]
 
 
-def spans_hosts(devices: Sequence[Any] | None) -> bool:
-    """Whether other processes hold some of these devices, and so some of the players."""
-    return any(device.process_index != jax.process_index() for device in devices or ())
-
-
-def agreed(value: Any, devices: Sequence[Any] | None) -> Any:
-    """The first host's `value`, on every host."""
-    return multihost_utils.broadcast_one_to_all(value) if spans_hosts(devices) else value
-
-
 def make_target(
     panel: Panel,
     spec: Spec,
     points: np.ndarray,
     priors: Priors,
-    devices: Sequence[Any] | None = None,
+    team: Team = ALONE,
     fused: bool = True,
 ) -> Target:
     """Pack this host's players, dealt out by depth so that shards weigh the same."""
 
     def largest(*sizes: int) -> list[int]:
-        gather = multihost_utils.process_allgather if spans_hosts(devices) else np.atleast_2d
-        return gather(np.array(sizes)).max(0).tolist()
+        return np.max(team.gather(sizes), 0).tolist()
 
-    local = sum(device.process_index == jax.process_index() for device in devices or ()) or 1
+    local = team.local.size
     counts = decision_counts(panel, spec)
     (shards,) = largest(local * max(1, -(-int(counts.sum()) // (local * SHARD_DECISIONS))))
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -82,10 +70,10 @@ def make_target(
     size = bucket(players), padded_size(decisions)
     packed = [pack(panel.select(member), spec, points, size) for member in members]
     stacked = jax.tree.map(lambda *fields: np.stack(fields), *packed)
-    mesh = Mesh(np.array(devices), ("players",)) if devices else None
+    mesh = team.mesh
     place: Any = jax.device_put
     if mesh:
-        sharding = NamedSharding(mesh, PartitionSpec("players"))
+        sharding = NamedSharding(mesh, PartitionSpec(AXIS))
         place = partial(jax.make_array_from_process_local_data, sharding)
         priors = jax.device_get(priors)
     data, offset = jax.tree.map(place, (stacked, np.zeros_like(stacked.moments.count)))
@@ -97,7 +85,7 @@ def _on_devices(function: Any, mesh: Mesh | None, result: PartitionSpec) -> Any:
     """`function(parameters, shards)` on each device's own shards."""
     if mesh is None:
         return function
-    specs = PartitionSpec(), PartitionSpec("players")
+    specs = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result, check_vma=False)
 
 
@@ -105,7 +93,7 @@ def _sum_over_shards(function: Any, parameters: Parameters, target: Target) -> A
     def local_sum(parameters: Parameters, shards: tuple[Data, Array]) -> Any:
         each = lax.map(lambda shard: function(parameters, *shard), shards)
         total = jax.tree.map(lambda terms: terms.sum(0), each)
-        return total if target.mesh is None else lax.psum(total, "players")
+        return total if target.mesh is None else lax.psum(total, AXIS)
 
     return _on_devices(local_sum, target.mesh, PartitionSpec())(
         parameters, (target.shards, target.offset)
@@ -148,7 +136,7 @@ def _terms_at(position: Array, target: Target) -> tuple[Array, Array]:
         return lax.map(term, shards)
 
     parameters, _ = constrain(position, target.priors, target.spec, target.steps)
-    each = _on_devices(terms, target.mesh, PartitionSpec("players"))(parameters, target.shards)
+    each = _on_devices(terms, target.mesh, PartitionSpec(AXIS))(parameters, target.shards)
     return each, each.sum()
 
 

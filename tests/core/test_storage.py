@@ -24,7 +24,7 @@ def saved(tmp_path):
 
 
 def test_round_trip(saved):
-    kind, settings, arrays = read_model(saved)
+    kind, settings, arrays, _ = read_model(saved)
     assert (kind, settings) == ("engagement", {"rate": 0.5, "names": ["é"]})
     assert arrays.keys() == ARRAYS.keys()
     for name, array in ARRAYS.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax import engagement
-from gamedyn_jax.engagement import initial, metrics, packing
+from gamedyn_jax.engagement import anchor, initial, metrics, packing
 from gamedyn_jax.engagement.constants import Constants
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.replay import Engine
@@ -88,8 +88,8 @@ def model_of(log, spec, noise=0.25, edit=None):
         metrics.trained_until(log),
         effects,
         np.full(behaviours, 0.3),
-        np.zeros((2, behaviours, 60)),
-        np.full((2, 1 + len(scaler.ticks), 24), np.nan),
+        np.zeros((2, behaviours + 1, 60)),
+        anchor.unfitted(scaler),
     )
     return engagement.Model(fitted, Constants.fit(log), pd.DataFrame({"epoch": []}))
 

@@ -46,11 +46,11 @@ def test_an_anchored_forecast_moves_toward_the_regression_and_stays_consistent()
 def test_shared_shocks_are_measured_and_widen_totals():
     rng, curvature = np.random.default_rng(0), np.full((200, 60), 1e4)
     gradient = curvature * rng.normal(0, 0.1, curvature.shape) + rng.normal(0, 100, curvature.shape)
-    shocks = drift.shocks(np.stack([gradient, curvature]), 4 / 60)
+    shocks = drift.spreads(np.stack([gradient, curvature]), 4 / 60)
     assert np.sqrt(np.mean(shocks**2)) == pytest.approx(0.1 * np.sqrt(2 / 4), rel=0.05)
 
     model = known("default")
-    residuals = np.stack([8 * gradient, curvature])[:, : len(model.fitted.prior)]
+    residuals = np.stack([8 * gradient, curvature])[:, : len(model.fitted.prior) + 1]
     shaky = replace(model, fitted=replace(model.fitted, drift=residuals))
     calm, wide = (m.forecast(past(), "3D", paths=100).totals.iloc[0] for m in (model, shaky))
     assert wide["high"] - wide["low"] > 2 * (calm["high"] - calm["low"])

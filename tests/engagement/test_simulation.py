@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
+import gamedyn_jax as gd
 from gamedyn_jax import InputError
-from gamedyn_jax.engagement import forecast, player_effects, rollout
+from gamedyn_jax.engagement import forecast, player_effects, rollout, tally
 from gamedyn_jax.engagement.network import laws
 from tests.engagement import handmade
 from tests.engagement.handmade import CUT, SPECS, at, known, past, whole
@@ -70,8 +71,7 @@ def test_the_thinning_bound_is_never_exceeded(name):
     model = handmade.model_of(past(), SPECS[name], noise=0.5)
     plan = forecast.plan_ahead(model.fitted, past(), "30D", 20, 0, 10_000)[1]
     run = rollout.Rollout(model.fitted.engine, plan)
-    for _, batches in run:
-        list(batches)
+    list(tally.path_sums(run))
     assert run.events > 5000
     assert 0.9 < run.excess <= 1
 
@@ -155,9 +155,9 @@ def test_without_an_anchor_a_forecast_summarises_the_simulated_paths():
 def test_a_players_paths_do_not_depend_on_who_else_is_forecast(monkeypatch):
     model = known("default")
     everyone = model.forecast(past(), paths=20).players
-    monkeypatch.setattr(rollout, "_JOBS", 40)
-    some = model.forecast(past().select([4, 9, 20]), paths=20).players
-    pd.testing.assert_frame_equal(some, everyone.iloc[[4, 9, 20]].reset_index(drop=True))
+    monkeypatch.setattr(tally, "most_jobs", lambda: 40)
+    some = model.forecast(past().select([4, 9, 20, 21, 30]), paths=20).players
+    pd.testing.assert_frame_equal(some, everyone.iloc[[4, 9, 20, 21, 30]].reset_index(drop=True))
     assert not everyone.equals(model.forecast(past(), paths=20, seed=1).players)
 
 
@@ -178,6 +178,15 @@ def test_an_updated_state_equals_a_replay(name):
     ):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
     assert len(model.forecast(state, paths=2).players) == len(log.players)
+
+
+def test_a_saved_state_updates_and_forecasts_as_the_original(tmp_path):
+    model = known("default")
+    model.state(past()).save(tmp_path / "monday.state")
+    states = model.state(past()), gd.load(tmp_path / "monday.state")
+    original, loaded = (model.forecast(model.update(s, whole()), paths=5) for s in states)
+    pd.testing.assert_frame_equal(loaded.players, original.players, check_exact=True)
+    pd.testing.assert_frame_equal(loaded.daily, original.daily, check_exact=True)
 
 
 def test_an_update_without_the_running_session_ends_it_at_the_cut_off():

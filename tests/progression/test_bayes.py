@@ -1,8 +1,3 @@
-import os
-import socket
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +13,7 @@ from scipy import special
 from gamedyn_jax import progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Spec
 from gamedyn_jax.progression.parameters import conform
+from tests import hosts
 
 PLAIN = Spec(level_effects=False)
 
@@ -121,16 +117,7 @@ def test_numpyros_default_start_is_clear_of_the_walls(level_panel):
 
 
 HOST = """
-import sys
-import jax
 import numpy as np
-
-host, port = map(int, sys.argv[1:])
-address = f"127.0.0.1:{port}"
-jax.config.update("jax_num_cpu_devices", 2)
-jax.distributed.initialize(
-    address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address
-)
 import numpyro.distributions as dist
 from gamedyn_jax import progression
 from gamedyn_jax.progression import target
@@ -147,23 +134,7 @@ model.save(f"{host}.gamedyn")
 def test_two_hosts_of_two_devices_give_the_single_device_fit(map_model, level_panel, tmp_path):
     import gamedyn_jax
 
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    direct = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
-    hosts = [
-        subprocess.Popen(
-            [sys.executable, "-c", HOST, str(host), str(port)],
-            cwd=tmp_path,
-            env=direct | {"PYTHONHASHSEED": str(host)},
-        )
-        for host in range(2)
-    ]
-    try:
-        assert [host.wait(timeout=600) for host in hosts] == [0, 0]
-    finally:
-        for host in hosts:
-            host.kill()
+    hosts.run(HOST, tmp_path)
     first, second = (gamedyn_jax.load(tmp_path / f"{host}.gamedyn") for host in range(2))
     np.testing.assert_array_equal(first.summary()["mean"], second.summary()["mean"])
     found, expected = (

@@ -5,14 +5,15 @@ Event `j` has the weight `w_j(t) = exp(a . h_j + c - g (t - t_j))` in a slot, an
 alike, so two running numbers give that sum exactly.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from gamedyn_jax.engagement.network.layers import Dense, sigmoid
+from gamedyn_jax.engagement.network.layers import Dense, kept, sigmoid
 from gamedyn_jax.engagement.schema import OUTSIDE, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -33,6 +34,20 @@ class Slots(NamedTuple):
 def contributions(log_weight: Array, value: Array, decay: Array) -> Array:
     """What slots add to a logit once their log weights have fallen by `decay`."""
     return value * sigmoid(log_weight - decay)
+
+
+@jax.custom_jvp
+def _pool(old: Array, new: Array) -> tuple[Array, Array]:
+    """The log of the sum of two weights, given as logs, and the new one's share of the sum."""
+    share = sigmoid(new - old)
+    return jnp.maximum(old, new) - jnp.log(jnp.maximum(share, 1 - share)), share
+
+
+@_pool.defjvp
+def _pool_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Any, Any]:
+    total, share = _pool(*primals)
+    moved = share * (tangents[1] - tangents[0])
+    return (total, share), (tangents[0] + moved, (1 - share) * moved)
 
 
 class Attention(nnx.Module):
@@ -71,11 +86,13 @@ class Attention(nnx.Module):
     def entry(self, hidden: Float[Array, "hidden lanes"], kind: Array) -> Slots:
         """The log weight and the value with which one event enters each slot."""
         lanes = hidden.shape[-1]
-        score = self.scores(hidden).reshape(self.heads, self.slots, lanes)
+        both = jnp.vstack([self.scores.kernel[...], self.values.kernel[...]]) @ hidden
+        score, value = jnp.split(kept(both), [self.heads * self.slots])
+        score = (score + self.scores.bias[...][:, None]).reshape(self.heads, self.slots, lanes)
         if self.calendar_slots:
             for_calendar = (np.arange(self.slots) >= self.own_slots)[None, :, None]
             score = jnp.where(for_calendar == (kind == OUTSIDE)[None, None], score, 2 * EMPTY)
-        return Slots(score, self.values(hidden).reshape(self.behaviours, self.slots, lanes))
+        return Slots(score, value.reshape(self.behaviours, self.slots, lanes))
 
     def absorb(
         self, slots: Slots, hidden: Float[Array, "hidden lanes"], event: Event, scales: Scales
@@ -83,9 +100,8 @@ class Attention(nnx.Module):
         """The slots after one more event. Sums stay in logs, which float32 gradients need."""
         new = self.entry(hidden, event.kind)
         old = slots.log_weight - self.rates(scales)[..., None] * event.step[None, None]
-        share = sigmoid(new.log_weight - old)
-        value = slots.value + share * (new.value - slots.value)
-        return Slots(jnp.logaddexp(old, new.log_weight), value)
+        log_weight, share = _pool(old, new.log_weight)
+        return Slots(log_weight, slots.value + share * (new.value - slots.value))
 
     def read(
         self, slots: Slots, age: Float[Array, " lanes"], scales: Scales

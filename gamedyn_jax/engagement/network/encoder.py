@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from gamedyn_jax.engagement.network.layers import Dense, sigmoid
+from gamedyn_jax.engagement.network.layers import Dense, kept, sigmoid, with_one
 from gamedyn_jax.engagement.schema import ACTIVITY, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -25,9 +25,12 @@ class GRU(nnx.Module):
         self.from_hidden = Dense(hidden, 3 * hidden, use_bias=False)
 
     def __call__(self, hidden: Array, inputs: Array) -> Float[Array, "hidden lanes"]:
-        new, old = jnp.split(self.from_input(inputs), 3), jnp.split(self.from_hidden(hidden), 3)
-        reset, update = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
-        return update * hidden + (1 - update) * jnp.tanh(new[2] + reset * old[2])
+        new, old = self.from_input.affine(), self.from_hidden.kernel[...]
+        gates, inputs = 2 * len(hidden), with_one(inputs)
+        both = jnp.hstack([old[:gates], new[:gates]]) @ jnp.concatenate([hidden, inputs])
+        reset, update = map(sigmoid, jnp.split(both, 2))
+        candidate = jnp.tanh(new[gates:] @ inputs + reset * kept(old[gates:] @ hidden))
+        return candidate + update * (hidden - candidate)
 
 
 class RNN(nnx.Module):

@@ -4,6 +4,7 @@ The logit is a level, plus terms that are monotone in time (attention slots, seg
 silence curve, fading), plus a rhythm. Everything nonlinear is frozen at the last event.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -73,6 +74,19 @@ def _sine(turns: Array) -> Array:
 def knot_spacing(knots: int, scales: Scales, xp: Any = jnp) -> Any:
     """The knots' distance in `log(1 + silence / shortest)`; the last is at half the window."""
     return xp.log1p(scales.window / 2 / scales.shortest) / max(knots, 1)
+
+
+def lapse(scales: Scales, xp: Any = jnp) -> Any:
+    """The silence after which a player counts as lapsed: two days, or two usual gaps if longer."""
+    return 2 * xp.maximum(scales.week / 7, 1)
+
+
+def with_lapsed(hazard: Hazard, shift: Float[Array, " lanes"], scales: Scales) -> Hazard:
+    """The hazard with `shift` added to the logit, over the curve's segment that holds the lapse."""
+    knots = len(hazard.slopes)
+    position = jnp.log1p(lapse(scales) / scales.shortest) / knot_spacing(knots, scales)
+    segment = jnp.arange(knots) == jnp.minimum(jnp.floor(position), knots - 1)
+    return hazard._replace(slopes=hazard.slopes + segment[:, None] * shift[None])
 
 
 class Intensity(nnx.Module):
@@ -166,11 +180,11 @@ def _rhythm_peak(rhythm: Float[Array, "waves lanes"], schema: Schema) -> Float[A
     """
     cycles = np.array(schema.harmonics)
     daily = cycles % 7 == 0
-    amplitude = jnp.hypot(*jnp.split(rhythm, 2))
+    amplitude = jnp.sqrt(sum(jnp.split(rhythm**2, 2)))
     margin = np.where(daily, (2 * np.pi * cycles / 7 / _PEAK_GRID) ** 2 / 8, 1)
     grid = waves(jnp.arange(_PEAK_GRID) / (7 * _PEAK_GRID), schema.harmonics)
     on_grid = jnp.matmul((grid * np.tile(daily, 2)[:, None]).T, rhythm, precision="highest")
-    return on_grid.max(0) + (amplitude * margin[:, None].astype(rhythm.dtype)).sum(0)
+    return reduce(jnp.maximum, on_grid) + add_up(amplitude * margin[:, None].astype(rhythm.dtype))
 
 
 def rate(value: Array, spec: Spec) -> Array:

@@ -4,11 +4,15 @@
 are the mean and standard deviation of the training sizes' logs.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, gammaln, ndtri
+from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, Bool, Float
+
+from gamedyn_jax.engagement.network.layers import add_up
 
 _TINY = 1e-18
 """A floor on probabilities whose inverse square, in a second derivative, fits in float32."""
@@ -72,7 +76,7 @@ def mixture_draw(
     weights, means, deviations = _components(size, shape, center, spread)
     tails = _upper_tail((jnp.log(at_least + _TINY)[None] - means) / deviations) + _TINY
     chosen = choose(uniforms[0], weights * tails)
-    mean, deviation, tail = ((chosen * x).sum(0) for x in (means, deviations, tails))
+    mean, deviation, tail = (add_up(chosen * x) for x in (means, deviations, tails))
     drawn = jnp.exp(mean - deviation * ndtri(uniforms[1] * tail))
     return jnp.maximum(jnp.round(jnp.maximum(drawn, at_least)), 1)
 
@@ -98,12 +102,26 @@ def _binomial(size: Array, shape: Array, center: Array) -> tuple[Array, Array, A
     return dispersion, -jax.nn.softplus(-log_odds), -dispersion * jax.nn.softplus(log_odds)
 
 
+def _log_gamma(x: Array) -> Array:
+    """`gammaln` of a positive `x` to 1e-8, by Stirling's series at `x + 4`.
+
+    JAX's own also covers negative `x`, with a sine that a CPU does not vectorise.
+    """
+    shifted = x + 4
+    inverse = 1 / shifted
+    square = inverse * inverse
+    series = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680)))
+    rising = x * inverse * (1 - inverse) * (1 - 2 * inverse) * (1 - 3 * inverse)
+    stirling = (x - 0.5) * jnp.log(shifted) - shifted + 0.5 * math.log(2 * math.pi)
+    return stirling + series - jnp.log(rising)
+
+
 def binomial_log_prob(
     count: Float[Array, " lanes"], size: Array, shape: Array, center: Array
 ) -> Float[Array, " lanes"]:
     """Log probability of `count` under a zero-truncated negative binomial."""
     dispersion, log_more, log_zero = _binomial(size, shape, center)
-    ways = gammaln(count + dispersion) - gammaln(dispersion) - gammaln(count + 1)
+    ways = _log_gamma(count + dispersion) - _log_gamma(dispersion) - _log_gamma(count + 1)
     return ways + count * log_more + log_zero - jnp.log(-jnp.expm1(log_zero))
 
 

@@ -1,8 +1,12 @@
 """Building blocks for arrays whose lanes are on the last axis."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 
@@ -11,11 +15,20 @@ class Dense(nnx.Module):
 
     def __init__(self, inputs: int, outputs: int, *, use_bias: bool = True) -> None:
         self.kernel = nnx.Param(jnp.zeros((outputs, inputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else nnx.data(None)
+        self.bias: Any = nnx.Param(jnp.zeros(outputs)) if use_bias else nnx.data(None)
 
     def __call__(self, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
         y = self.kernel[...] @ x
         return y if self.bias is None else y + self.bias[...][:, None]
+
+    def affine(self) -> Float[Array, "outputs inputs+1"]:
+        """The kernel with the bias as a last column, for inputs that are `with_one`."""
+        return jnp.column_stack([self.kernel[...], self.bias[...]])
+
+
+def with_one(x: Float[Array, "inputs lanes"]) -> Float[Array, "inputs+1 lanes"]:
+    """`x` with a last row of ones. A bias's gradient then comes out of the matrix product."""
+    return jnp.pad(x, ((0, 1), (0, 0)), constant_values=1)
 
 
 @jax.custom_jvp
@@ -30,3 +43,17 @@ add_up.defjvps(lambda tangent, *_: tangent.sum(0))
 def sigmoid(x: Array) -> Array:
     """The logistic function through `tanh`, the fastest to compute; its error is absolute, 1e-7."""
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+
+
+def kept(product: Array) -> Array:
+    """Marks a matrix product that the backward pass of `keeping_little` needs."""
+    return checkpoint_name(product, "kept")
+
+
+def keeping_little(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A scan's step that stores only `tanh`s and `kept` products; the rest is cheaper redone."""
+
+    def stored(primitive: Any, *_: Any, **__: Any) -> bool:
+        return primitive.name in ("tanh", "name")
+
+    return jax.checkpoint(step, prevent_cse=False, policy=stored)

@@ -95,31 +95,37 @@ class Marks(nnx.Module):
         context: Array,
         elapsed: Float[Array, " lanes"],
         scales: Scales,
-    ) -> Float[Array, "columns lanes"]:
-        """An activity's marks, given that it has lasted `elapsed` ticks already."""
-        values = jnp.zeros((0, len(elapsed)))
+    ) -> tuple[Float[Array, "columns lanes"], Float[Array, "marks lanes"]]:
+        """An activity's marks, given that it has lasted `elapsed` ticks already.
+
+        Also gives each mark's size times the chance of its hurdle, which has the mark's mean.
+        """
+        values = expected = jnp.zeros((0, len(elapsed)))
         for column, own in enumerate(split_logits(logits, self.schema)):
             outputs = self._outputs(column, own, context, values, scales)
             if column == len(self.schema.marks):
                 value = laws.choose(uniforms[column, 0], jax.nn.softmax(outputs, 0)).argmax(0)
             else:
                 at_least = elapsed * (self.schema.timed and column == 0)
-                value = _draw_mark(uniforms[column], outputs, at_least, column, self.schema, scales)
+                chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
+                size = _draw_size(uniforms[column], outputs, at_least, column, self.schema, scales)
+                value = jnp.where(uniforms[column, 0] < chance, size, 0)
+                expected = jnp.concatenate([expected, (chance * size)[None]])
             values = jnp.concatenate([values, value[None]])
-        return values
+        return values, expected
 
 
-def _draw_mark(
+def _draw_size(
     uniforms: Array, outputs: Array, at_least: Array, index: int, schema: Schema, scales: Scales
 ) -> Float[Array, " lanes"]:
-    positive = (uniforms[0] < jax.nn.sigmoid(outputs[0])) | (at_least > 0)
     law = (outputs[1], outputs[2:], scales.center[index])
     largest = jnp.ceil(_HEADROOM * scales.largest[index])
     if schema.marks[index].law == "log-normal":
         size = laws.mixture_draw(uniforms[1:], at_least, *law, scales.spread[index])
     else:
-        size = laws.binomial_draw(uniforms[1] * positive, *law, largest)
-    return jnp.where(positive, jnp.maximum(jnp.minimum(size, largest), at_least), 0)
+        # The law of a count that cannot occur is untrained, and might take long to draw from.
+        size = laws.binomial_draw(uniforms[1] * (outputs[0] > -_IMPOSSIBLE / 2), *law, largest)
+    return jnp.maximum(jnp.minimum(size, largest), at_least)
 
 
 def column_terms(
