@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy --data DIR [--logs eve cdnow] [--seeds 3]
 
-`--spec '{"rhythm": false}'` shows what one default adds.
+`--parts additions` shows what each default adds.
 """
 
 import argparse
@@ -20,6 +20,18 @@ from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.outcomes import Window, actuals, score_forecasts, score_windows
 
 HELD_OUT_SHARE = 0.2
+WITHOUT = {
+    "dead_time": False,
+    "rhythm": False,
+    "knots": 0,
+    "fading": False,
+    "link": "softplus",
+    "summaries": False,
+    "chained_marks": False,
+    "player_effects": "free",
+    "recency": 0,
+    "anchored": False,
+}
 
 
 def show(title: str, table: pd.DataFrame) -> None:
@@ -116,6 +128,26 @@ def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) 
     show(f"{name} from {cutoff}, players held out of training", score_windows(windows))
 
 
+def additions(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
+    """One window, with each default switched off in turn, and then with the paper's model."""
+    cutoff = dataset.cutoffs[len(dataset.cutoffs) // 3]
+    past, actual = log.before(cutoff), actuals(log, cutoff, dataset.horizon)
+    window = log.cut(past.end + log.clock.span(dataset.horizon))
+    specs = {f"{key}={value}": replace(run.spec, **{key: value}) for key, value in WITHOUT.items()}
+    rows = []
+    for label, spec in {"default": run.spec, **specs, "paper": engagement.Spec.paper()}.items():
+        for seed in range(run.seeds):
+            model = engagement.fit(past, spec, seed=seed, epochs=run.epochs)
+            players = model.forecast(past, dataset.horizon, run.paths, seed).players
+            score = score_forecasts(actual, {label: players}).iloc[0]
+            likelihood = per_event(model.log_likelihood(window, since=cutoff))
+            rows.append((label, likelihood, score.rmse, score.total_error))
+    table = pd.DataFrame(rows, columns=["spec", "log_likelihood", "rmse", "total_error"])
+    show(
+        f"{name} from {cutoff}, activities", table.groupby("spec", sort=False).mean().reset_index()
+    )
+
+
 def taxi(run: argparse.Namespace) -> None:
     """Log-likelihood per event (time and kind, events 2 to N), settings chosen on the dev split."""
     logs, rows = load_taxi(run.data), []
@@ -132,14 +164,14 @@ def taxi(run: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"forecasts": forecasts, "new-players": new_players}
+    parts = {"forecasts": forecasts, "new-players": new_players, "additions": additions}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", required=True, help="the folder that holds the real logs")
     names = [*DATASETS, "taxi"]
     parser.add_argument("--logs", nargs="+", choices=names, default=names)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=["forecasts", "new-players"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--paths", type=int, default=200)
     parser.add_argument("--epochs", type=int, help="default: stop by validation")

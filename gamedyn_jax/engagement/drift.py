@@ -13,6 +13,7 @@ from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.marks import split_logits
 from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.resolution import spread_players
+from gamedyn_jax.engagement.scaling import real
 
 _PERIODS = 60
 _MOST_ACTIVITIES = 1_000_000
@@ -44,18 +45,19 @@ def _level(residuals: np.ndarray, recency: float) -> np.ndarray:
     return np.append(gradient / (curvature + 10), 0)
 
 
-def recentred(engine: Engine, residuals: np.ndarray) -> tuple[Engine, np.ndarray]:
-    """The engine with a Newton step on each logit's bias, and the residuals that are left.
+def recentred(engine: Engine, log: Log) -> Engine:
+    """The engine with a Newton step on each logit's bias, for players without effects.
 
     Gradient noise leaves the biases off by a percent or two, which a long simulation multiplies.
     """
-    (gradient, curvature), shift = residuals, _level(residuals, 0)
+    log = log.select(spread_players(log, _MOST_ACTIVITIES // 4))
+    none = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
+    shift = _level(residuals(engine, log, none), 0)
     weights = jax.tree.map(np.array, engine.weights)
     weights["level"]["bias"][0] += shift[0]
     for column, own in enumerate(split_logits(shift[1:-1], engine.schema)):
         weights["marks"]["heads"][column]["bias"][: len(own)] += own
-    left = np.stack([gradient - curvature * shift[:, None], curvature])
-    return engine._replace(weights=weights), left
+    return engine._replace(weights=weights)
 
 
 def spreads(residuals: np.ndarray, share: float) -> np.ndarray:
@@ -83,7 +85,7 @@ def shocks(residuals: np.ndarray, share: float, recency: float) -> np.ndarray:
     """
     widening = stdtrit(max(1 / share - 1, 2), 0.95) / ndtri(0.95)
     spread = np.minimum(widening * spreads(residuals, share), _LARGEST_SHOCK)
-    mean = _level(residuals, recency) if recency else np.zeros(len(spread))
+    mean = _level(residuals, recency)
     # A spread in log intensity must not raise the mean intensity.
     mean[[0, -1]] -= spread[[0, -1]] ** 2 / 2
     return np.stack([mean, spread])

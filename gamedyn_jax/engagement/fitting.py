@@ -61,12 +61,11 @@ def fit(
     run = Run(engine, roster, seed, epochs, lanes, validation, checkpoint)
     engine, effects = run.train(progress)
     if spec.player_effects == "shrunk":
+        engine = drift.recentred(engine, sample)
         effects, prior = _shrunk_effects(engine, roster)
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
     residuals = drift.residuals(engine, sample, effects[:, roster.numbers(sample)])
-    if spec.player_effects == "shrunk":
-        engine, residuals = drift.recentred(engine, residuals)
     until = roster.table(log, metrics.trained_until(log))
     players = roster.players.astype(str)
     fitted = Fitted(engine, players, until, effects, prior, residuals, anchor.fit(engine, sample))
