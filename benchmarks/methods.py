@@ -23,7 +23,7 @@ from numpyro.infer import MCMC
 import gamedyn_jax
 from gamedyn_jax import engagement, progression, report
 
-CUT = "2024-05-13"
+CUT = "2024-05-12"
 EFFECTS = 5000
 """About this many events are given to `event_effects`."""
 
@@ -81,12 +81,12 @@ def progression_methods(players: int, seed: int, folder: Path) -> None:
     model = timed(progression.fit, panel, method="map", progress=False)
     timed(model.summary)
     methods = "log_likelihood decisions classes survival class_survival utility beliefs"
-    for name in f"{methods} risk_attitude outlook to_datatree".split():
+    for name in f"{methods} risk_attitude outlook".split():
         timed(getattr(model, name), panel)
     timed(model.what_if, panel, variance_change=0.1)
     design = timed(model.optimize_points, panel, progress=False)
     timed(progression.compare, {"one": model}, panel)
-    for name in "level_table efficiency_by_exit efficiency_regression".split():
+    for name in ("level_table", "efficiency_by_exit", "efficiency_regression"):
         timed(getattr(progression, name), panel)
     timed(progression.preliminary_regression, panel)
     timed(report.write_levels_report, folder / "report.html", panel, model, design)

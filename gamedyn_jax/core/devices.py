@@ -1,6 +1,8 @@
 """Array shapes that suit the device and rarely need a new compilation."""
 
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +36,14 @@ def compiled(*static: str, hot: bool = False, **more: Any) -> Callable[[Callable
     return partial(jax.jit, static_argnames=static, compiler_options=options, **more)
 
 
+def reuse_scratch_memory() -> None:
+    """Free one large block, after which glibc keeps smaller ones instead of returning them.
+
+    Otherwise each call faults in XLA's scratch memory anew, which nearly doubles a CPU's time.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 def bucket(size: int, smallest: int = 64) -> int:
     """Round `size` up to a power of two or one and a half times one."""
     power = 1 << max(size - 1, smallest - 1, 1).bit_length()
@@ -43,6 +53,29 @@ def bucket(size: int, smallest: int = 64) -> int:
 def lanes(cpu: int, accelerator: int) -> int:
     """How many sequences to advance side by side on the default device."""
     return cpu if jax.default_backend() == "cpu" else accelerator
+
+
+def side_by_side(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
+    """`work` on each share in a thread of its own, under the caller's precision and device."""
+    if len(shares) == 1:
+        return [work(shares[0])]
+    wide, device = jax.enable_x64.value, jax.default_device.value
+
+    def own(share: Any) -> Any:
+        with jax.enable_x64(wide), jax.default_device(device):
+            return work(share)
+
+    pool = ThreadPoolExecutor(len(shares))
+    try:
+        return list(pool.map(own, shares))
+    finally:
+        pool.shutdown(wait=False)
+
+
+def threads() -> int:
+    """How many small programs to run at once. XLA gains nothing from more cores within one."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return lanes(cpu=min(cores or 1, 8), accelerator=1)
 
 
 def pad(tree: Any, size: int, **how: Any) -> Any:

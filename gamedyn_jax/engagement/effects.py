@@ -105,7 +105,7 @@ def _differences(engine: Engine, plan: Plan, shared: bool, bar: Any, weight: flo
         return np.stack([values.mean(-1), values.var(-1, ddof=1) / plan.paths])
 
     def run(own: Plan) -> np.ndarray:
-        return tally.by_start(Rollout(engine, own), summary, smooth=True)
+        return tally.in_order(tally.by_block(Rollout(engine, own), summary, smooth=True))
 
     if shared:
         mean, variance = run(plan)
@@ -207,8 +207,10 @@ def what_if(
     calendars = [state.calendar, _future_of(other, state)]
     plan = plan._replace(sides=[*plan.sides] * 2, calendars=calendars)
     edges = state.clock.day_edges(*extent(plan))
-    population = tally.Population(engine.schema, plan, edges, codes, len(labels))
-    sums = np.moveaxis(tally.over_population(Rollout(engine, plan), population), 0, -2)
+    rollout = Rollout(engine, plan)
+    population = tally.Population(rollout, edges, codes, len(labels))
+    tally.by_block(rollout, lambda _: None, population)
+    sums = np.moveaxis(population.sums()[:-1], 0, -2)
     quantity = pd.Index(tally.quantities(engine.schema), name="quantity")
     day = pd.Index(state.clock.show(edges[:-1]), name="day")
 

@@ -1,7 +1,8 @@
 """Forecasts: simulated futures of every player, summed by player, by day and by segment."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from gamedyn_jax.engagement.state import State, checked, state_of
 
 _COUNT_CELLS = 1 << 25
 """`activity_counts` has no more cells than this, or 32 columns."""
+_KEPT_CELLS = 1 << 25
+"""A forecast keeps each path's sums, for `by`, if they are no more than this."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +45,9 @@ class Forecast:
     simulated_events: int
     capped_paths: int
     """Paths that were cut short at `max_activities`."""
-    _source: tuple[Fitted, State, Plan] = field(repr=False)
+    _source: tuple[Fitted, State, Plan]
+    _sums: np.ndarray | None
+    """(quantities, paths, players)"""
 
     def by(
         self, segments: pd.DataFrame | pd.Series | Mapping[Any, Any] | np.ndarray
@@ -50,17 +55,23 @@ class Forecast:
         """Totals by segment: segment, quantity, mean, low, high.
 
         `segments` is a frame with `player` and `segment` columns, a mapping or series from ids to
-        labels, or labels in the order of `players`. The same paths are simulated again.
+        labels, or labels in the order of `players`. A very large forecast is simulated again.
         """
         fitted, _, plan = self._source
         codes, labels = segment_codes(segments, self.players["player"].to_numpy(), plan.team)
-        schema = fitted.engine.schema
-        population = tally.Population(schema, plan, extent(plan), codes, len(labels))
-        rollout = Rollout(fitted.engine, plan)
-        sums = tally.over_population(rollout, population, resampling(*self._source))
-        names = tally.quantities(schema)
-        index = pd.MultiIndex.from_product([labels, names], names=["segment", "quantity"])
-        return _summary(sums[:, 0, :, 0].swapaxes(0, 1), index)
+        if self._sums is None:
+            rollout = Rollout(fitted.engine, plan)
+            population = tally.Population(rollout, extent(plan), codes, len(labels))
+            tally.by_block(rollout, lambda _: None, population, resampling(*self._source))
+            sums = population.sums()[:-1, 0, :, 0].swapaxes(0, 1)
+        else:
+            sums = np.zeros((len(labels), *self._sums.shape[:-1]))
+            np.add.at(sums, codes, np.moveaxis(self._sums, -1, 0))
+            sums = plan.team.total(sums)
+        names = tally.quantities(fitted.engine.schema)
+        return _summary(
+            sums, pd.MultiIndex.from_product([labels, names], names=["segment", "quantity"])
+        )
 
     def _facts(self) -> dict[str, object]:
         facts = {"players": len(self.players), "horizon": self.horizon, "paths": self.paths}
@@ -155,38 +166,48 @@ def plan_ahead(
     return state, plan_of(state, state.until + span, paths, seed, shocks, most)._replace(team=team)
 
 
+def _shares(counts: np.ndarray, widest: int) -> np.ndarray:
+    """(players, k): the share of each player's paths with each count, and a last column of none."""
+    counts = np.minimum(counts, widest - 1).astype(np.int64)
+    width = counts.max() + 2
+    cells = (counts + width * np.arange(len(counts))[:, None]).ravel()
+    shares = np.bincount(cells, minlength=width * len(counts)) / counts.shape[1]
+    return shares.reshape(-1, width)[:, :widest]
+
+
 def forecast(fitted: Fitted, state: State, plan: Plan, horizon: Any, progress: bool) -> Forecast:
     """Simulate `plan` and summarise it."""
-    engine = fitted.engine
-    names, players = tally.quantities(engine.schema), len(state.players)
-    edges = state.clock.day_edges(*extent(plan))
-    population = tally.Population(engine.schema, plan, edges, np.zeros(players, int), 1)
-    rollout, parts, counts = Rollout(engine, plan), [], []
-    widest = max(_COUNT_CELLS // players, 32)
+    names, players = tally.quantities(fitted.engine.schema), len(state.players)
+    rollout, edges = Rollout(fitted.engine, plan), state.clock.day_edges(*extent(plan))
+    population = tally.Population(rollout, edges, np.zeros(players, int), 1)
+    keep = plan.team.total(players) * plan.paths * len(names) <= _KEPT_CELLS
+
+    def summary(by_arm: np.ndarray) -> tuple[Any, np.ndarray]:
+        sums = by_arm[:, 0]
+        bar.update(sums.shape[1])
+        columns = OrderedDict(p_return=(sums[0] > 0).mean(1)) | _wide(names, sums)
+        kept = sums.swapaxes(1, 2).astype(np.float32) if keep else None
+        return (columns, kept), _shares(sums[0], max(_COUNT_CELLS // players, 32))
+
     with progress_bar(players, "Forecasting", progress) as bar:
-        for sums in tally.path_sums(rollout, population, resampling(fitted, state, plan)):
-            drawn = np.minimum(sums[0, 0], widest - 1).astype(np.int64)
-            columns = {"p_return": (drawn > 0).mean(1), **_wide(names, sums[:, 0])}
-            parts.append(list(columns.values()))
-            width = drawn.max() + 2
-            cells = (drawn + width * np.arange(len(drawn))[:, None]).ravel()
-            shares = np.bincount(cells, minlength=width * len(drawn)) / plan.paths
-            counts.append(shares.reshape(-1, width)[:, :widest])
-            bar.update(len(drawn))
-    width = max(part.shape[1] for part in counts)
-    cells, events, capped = plan.team.total((population.cells, rollout.events, rollout.capped))
-    by_day = np.roll(cells[:, 0, 0], 1, axis=0)
-    by_player = dict(zip(columns, rollout.in_order(parts), strict=True))
+        blocks = tally.by_block(rollout, summary, population, resampling(fitted, state, plan))
+    width = max(shares.shape[1] for _, (_, shares) in blocks)
+    (by_player, sums), shares = tally.in_order(
+        [(starts, (own, devices.pad(shares, width).T)) for starts, (own, shares) in blocks]
+    )
+    events, capped = plan.team.total((rollout.events, rollout.capped))
+    by_day = np.roll(population.sums()[:, 0, 0], 1, axis=0)
     return Forecast(
         players=pd.DataFrame({"player": state.players} | by_player),
         totals=_summary(by_day[1:].sum(1), pd.Index(names, name="quantity")),
         daily=pd.DataFrame(
             {"day": state.clock.show(edges[:-1]), **_wide(["active_players", *names], by_day)}
         ),
-        activity_counts=rollout.in_order([part.T for part in devices.pad(counts, width)]).T,
+        activity_counts=shares.T,
         horizon=horizon,
         paths=plan.paths,
         simulated_events=int(events),
         capped_paths=int(capped),
         _source=(fitted, state, plan),
+        _sums=sums,
     )

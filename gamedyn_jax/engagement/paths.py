@@ -14,7 +14,7 @@ from gamedyn_jax.engagement import forecast, outcomes, packing
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.replay import Engine
-from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Plan, Rollout, most_jobs
+from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Plan, Rollout, Rounds, most_jobs
 from gamedyn_jax.engagement.simulation import Drawn
 from gamedyn_jax.engagement.state import State, state_of
 
@@ -57,12 +57,17 @@ def _started(engine: Engine, plan: Plan, drawn: Drawn, block: Block) -> _Activit
 def activities(engine: Engine, state: State, plan: Plan) -> pd.DataFrame:
     """player, path, time, then end and hours for sessions, each mark, and the category."""
     check_limit("simulated rows", len(plan.origin) * plan.paths, "Ask for fewer paths or players.")
-    rollout, parts = Rollout(engine, plan), []
-    for block, rounds in rollout.run(most_jobs()):
-        if rounds is not None:
-            parts.append(_started(engine, plan, jax.device_get(rounds), block))
-        check_limit("simulated rows", rollout.events, "Ask for fewer paths, or use `forecast`.")
-    drawn = devices.join(parts)
+    rollout = Rollout(engine, plan)
+
+    def started(rounds: Rounds) -> list[_Activities]:
+        parts = []
+        for block, drawn in rounds:
+            if drawn is not None:
+                parts.append(_started(engine, plan, jax.device_get(drawn), block))
+            check_limit("simulated rows", rollout.events, "Ask for fewer paths, or use `forecast`.")
+        return parts
+
+    drawn = devices.join(rollout.run(most_jobs(), started))
     job = drawn.start * plan.paths + drawn.path
     drawn, job = devices.take((drawn, job), np.argsort(job, kind="stable"))
     # Adding up the gaps in float64 keeps short ones exact, however long the horizon.

@@ -118,5 +118,4 @@ class _Reweighter:
             keys=plan.keys[players],
             paths=min(plan.paths, _PILOT_PATHS),
         )
-        means = tally.by_start(Rollout(self.engine, pilot), lambda sums: sums[:, 0].mean(-1))
-        return means[: len(self._units)] / self._units
+        return tally.means(Rollout(self.engine, pilot))[: len(self._units)] / self._units

@@ -1,8 +1,10 @@
 """Feeds starts to the simulator in blocks, and yields what it draws."""
 
+import threading
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ MOST_ACTIVITIES = 10_000
 """The default cap on one path's activities."""
 NOT_FINITE = "The simulation went non-finite: the model's parameters are not usable."
 _SCENARIOS = 256
+_JOBS_PER_THREAD = 1 << 14
 _OVERLAP = 3
 """Blocks that may run at once, so that lanes do not wait for a block's longest path."""
 
@@ -76,6 +79,10 @@ class Block(NamedTuple):
 
     starts: np.ndarray
     jobs: Jobs
+
+
+Rounds = Iterator[tuple[Block, Drawn | None]]
+"""Rounds that hold some of a block's paths, and None once it has ended. Blocks overlap."""
 
 
 def most_jobs() -> int:
@@ -193,7 +200,7 @@ def _idle(queue: Queue, engine: Engine, arms: int) -> Lanes:
 
 
 class Rollout:
-    """Runs a plan on this host's devices, a block of starts at a time."""
+    """Runs a plan once, on this host's devices or on a CPU's cores."""
 
     def __init__(self, engine: Engine, plan: Plan) -> None:
         self.engine, self.plan, self.team = engine, plan, plan.team.local
@@ -207,44 +214,55 @@ class Rollout:
         world, self._upcoming = _world(engine, plan, self.base)
         seed = np.uint32(plan.seed % (1 << 32))
         self._shared = self.team.copy((engine.weights, world, seed, engine.scaler.scales))
-        # The busiest go first, so that few lanes are left running long after the others.
-        self._order = np.argsort(-plan.sides[0].memory.summaries.activities, kind="stable")
+        self.lock = threading.Lock()
+        """Guards what the threads of `run` add to."""
+        self._stopped = False
 
-    def in_order(self, parts: list[Any]) -> Any:
-        """The blocks' results, which have starts last, joined in the starts' own order."""
-        return devices.take(devices.join(parts), np.argsort(self._order))
+    def run(self, jobs: int, consume: Callable[[Rounds], list[Any]]) -> list[Any]:
+        """All that `consume` makes of each thread's rounds, in no set order.
 
-    def run(self, jobs: int) -> Iterator[tuple[Block, Drawn | None]]:
-        """Rounds that hold some of a block's paths, and None once that block has ended.
-
-        A block gives each device up to `jobs` paths. Blocks overlap, and end in order.
+        A block gives each device up to `jobs` paths.
         """
-        engine, team, (weights, world, seed, scales) = self.engine, self.team, self._shared
-        waiting, running = self._blocks(jobs), deque[Block]()
-        lanes, drained = None, True
-        while waiting or running:
-            if waiting and drained and len(running) < _OVERLAP:
-                running.append(waiting.popleft())
-                lanes, queue = self._queued(running[-1], lanes)
-            lanes, drawn, status = simulation.run(
-                weights, lanes, queue, world, seed, engine.spec, team, engine.schema, scales
-            )
-            yield from ((block, drawn) for block in running)
-            status = self._counted(jax.device_get(status))
-            drained = bool(status.drained.all())
-            while len(running) > (not drained) and not running[0].jobs.holds(status.running).any():
-                yield running.popleft(), None
+        # The busiest go first, so that few lanes are left running long after the others.
+        order = np.argsort(-self.plan.sides[0].memory.summaries.activities, kind="stable")
+        worthwhile = min(len(order), len(order) * self.plan.paths // _JOBS_PER_THREAD)
+        count = 1 if self.team.devices else int(np.clip(worthwhile, 1, devices.threads()))
+        shares = [self._rounds(self._blocks(order[i::count], jobs)) for i in range(count)]
+        try:
+            parts = devices.side_by_side(consume, shares)
+        finally:
+            self._stopped = True
         if self.capped:
             warnings.warn(
                 f"{self.capped:,} simulated paths were cut short at {self.plan.most:,} activities, "
                 "so results are too low. Raise `max_activities`.",
                 stacklevel=2,
             )
+        return [result for part in parts for result in part]
 
-    def _blocks(self, jobs: int) -> deque[Block]:
+    def _rounds(self, waiting: deque[Block]) -> Rounds:
+        engine, team, (weights, world, seed, scales) = self.engine, self.team, self._shared
+        running, lanes, drained = deque[Block](), None, True
+        turn: Any = self.lock  # Threads take their first calls in turn, so that only one compiles.
+        while (waiting or running) and not self._stopped:
+            if waiting and drained and len(running) < _OVERLAP:
+                running.append(waiting.popleft())
+                lanes, queue = self._queued(running[-1], lanes)
+            with turn:
+                lanes, drawn, status = simulation.run(
+                    weights, lanes, queue, world, seed, engine.spec, team, engine.schema, scales
+                )
+            turn = nullcontext()
+            yield from ((block, drawn) for block in running)
+            status = self._counted(jax.device_get(status))
+            drained = bool(status.drained.all())
+            while len(running) > (not drained) and not running[0].jobs.holds(status.running).any():
+                yield running.popleft(), None
+
+    def _blocks(self, order: np.ndarray, jobs: int) -> deque[Block]:
         each = int(np.clip(jobs // self.plan.paths, 1, _queue_size()))
         size, jobs = each * self.team.size, each * self.plan.paths
-        parts = np.split(self._order, range(size, len(self._order), size))
+        parts = np.split(order, range(size, len(order), size))
         ranges = cycle(Jobs(i * jobs, (i + 1) * jobs) for i in range(_OVERLAP))
         return deque(map(Block, parts, ranges))
 
@@ -265,7 +283,8 @@ class Rollout:
     def _counted(self, status: Status) -> Status:
         if not np.isfinite(status.excess).all():
             raise FitError(NOT_FINITE)
-        self.capped += int(status.capped.sum())
-        self.events += int(status.events.sum())
-        self.excess = max(self.excess, float(status.excess.max()))
+        with self.lock:
+            self.capped += int(status.capped.sum())
+            self.events += int(status.events.sum())
+            self.excess = max(self.excess, float(status.excess.max()))
         return status

@@ -138,6 +138,7 @@ class Run:
 
     def train(self, show: bool) -> tuple[Engine, np.ndarray]:
         """Train to the end, and return what `unpack` does."""
+        devices.reuse_scratch_memory()
         with progress_bar(self.epochs, "Fitting", show) as self._bar:
             self._bar.update(len(self.progress.history))
             if self.progress.searching:
@@ -182,22 +183,21 @@ class Run:
 
     def _steps(self, ring: Ring, rates: np.ndarray) -> None:
         decay, progress = min(_PRIOR_ACTIVITIES / self.roster.activities, 5), self.progress
-        statics, sums = (self.engine.spec, self.team, self.engine.schema, self._scales), []
+        statics = self.engine.spec, self.team, self.engine.schema, self._scales
         uniforms = np.random.default_rng([self.seed, len(progress.history)]).random(len(rates))
         for rate, uniform in zip(rates, uniforms, strict=True):
             chunk, place = ring.batch(progress.batches)
             clear = _CLEAR if rate < _RATE else np.inf
             pace = training.Pace(rate, decay, clear, ring.rows_per_update, place, uniform)
-            self.learner, self.memory, terms = training.update(
+            self.learner, self.memory = training.update(
                 self.learner, self.memory, chunk, self._traits, np.array(pace, real()), *statics
             )
-            sums.append(terms)
             progress.batches += 1
             if progress.batches % ring.updates_per_pass == 0:
                 self.memory = ring.handed_on(self.memory)
-        broken = np.argwhere(~np.isfinite(jax.device_get(sums)))
+        broken = np.flatnonzero(np.asarray(self.learner.broken))
         if len(broken) or not np.isfinite(np.asarray(self.learner.flat)).all():
-            where = training.TERMS[broken[0, 1]] if len(broken) else "the gradient"
+            where = training.TERMS[broken[0]] if len(broken) else "the gradient"
             raise FitError(
                 f"The fit went non-finite in {where}, in round {len(self.progress.history) + 1}. "
                 "Look for extreme values in the log, or try another seed."

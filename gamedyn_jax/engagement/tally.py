@@ -4,7 +4,7 @@ Each path of a block has a cell for every day, and a last one for its early acti
 holds each of `quantities`, with marks in ticks, and then whether the path was active.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,8 +16,8 @@ from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.core.sharding import Team
-from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Jobs, Plan, Rollout, most_jobs
-from gamedyn_jax.engagement.scaling import real
+from gamedyn_jax.engagement.rollout import NOT_FINITE, Block, Jobs, Plan, Rollout, Rounds, most_jobs
+from gamedyn_jax.engagement.scaling import Scaler, real
 from gamedyn_jax.engagement.schema import Schema
 from gamedyn_jax.engagement.simulation import Drawn
 
@@ -34,6 +34,12 @@ def quantities(schema: Schema) -> list[str]:
     return ["activities", *marks, *(f"{schema.category}={label}" for label in labels)]
 
 
+def _ticks(scaler: Scaler) -> np.ndarray:
+    """The unit of each of a cell's channels."""
+    others = len(quantities(scaler.schema)) - len(scaler.ticks)
+    return np.pad(scaler.ticks, (1, others), constant_values=1)
+
+
 def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean and the central 90% interval over the last axis."""
     low, high = np.quantile(draws, [0.05, 0.95], axis=-1, method="inverted_cdf")
@@ -43,14 +49,22 @@ def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class Population:
     """Sums over starts, by arm, group of starts, day and path."""
 
-    def __init__(
-        self, schema: Schema, plan: Plan, edges: np.ndarray, groups: np.ndarray, count: int
-    ) -> None:
-        shape = (len(plan.sides), count, len(edges) - 1, plan.paths)
+    def __init__(self, rollout: Rollout, edges: np.ndarray, groups: np.ndarray, count: int) -> None:
+        shape = (len(rollout.plan.sides), count, len(edges) - 1, rollout.plan.paths)
         check_limit("simulated rows", np.prod(shape, dtype=float), "Ask for fewer paths or days.")
-        self.edges, self.groups = edges, groups
-        self.cells = np.zeros((len(quantities(schema)) + 1, *shape))
-        """Each quantity, then how many starts have an activity on the day."""
+        self.edges, self.groups, self._rollout = edges, groups, rollout
+        self._ticks = _ticks(rollout.engine.scaler)
+        # Sums of whole ticks are exact, so the order in which blocks end does not matter.
+        self._cells = np.zeros((*shape, len(self._ticks)))
+
+    def add(self, groups: np.ndarray, cells: np.ndarray) -> None:
+        """Add (arms, groups, paths, slots, channels) cells."""
+        with self._rollout.lock:
+            self._cells[:, groups] += cells[..., : len(self.edges) - 1, :].swapaxes(2, 3)
+
+    def sums(self) -> np.ndarray:
+        """(channels, arms, groups, days, paths) over all hosts. The last is the active starts."""
+        return np.moveaxis(self._rollout.plan.team.total(self._cells) * self._ticks, -1, 0)
 
 
 class Resampling(NamedTuple):
@@ -141,8 +155,7 @@ class _Sheet:
     def __init__(self, rollout: Rollout, block: Block, shape: _Shape) -> None:
         self.team, self.block, self.shape = rollout.team, block, shape
         self.cells = jnp.zeros(self.team.size * np.prod(shape), real(), device=self.team.divided(1))
-        ticks = rollout.engine.scaler.ticks
-        self._ticks = np.pad(ticks, (1, shape.channels - 1 - len(ticks)), constant_values=1)
+        self._ticks = _ticks(rollout.engine.scaler)
         turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.team.size)
         self.paths = np.arange(rollout.plan.paths)
         self._first = np.arange(shape.arms)[:, None, None] * shape.jobs + turn * len(self.paths)
@@ -162,58 +175,63 @@ class _Sheet:
     def pool(self, population: Population, sources: np.ndarray) -> None:
         """Add the (starts, paths) `sources` to their groups' sums."""
         groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
-        arms, days = self.shape.arms, population.cells.shape[-2]
+        arms = self.shape.arms
         rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
         size = devices.bucket(rows.size, 4096)
         moves = np.full((2, self.team.size * arms * self.shape.jobs), size, np.int32)
         moves[:, self._places] = self._first + sources, rows[:, group]
         pooled = _pooled(self.cells, self.team.split(moves), size, self.shape, self.team)
-        by_day = np.asarray(pooled)[rows, :days] * self._ticks
-        population.cells[:, :, groups] += by_day.transpose(4, 0, 1, 3, 2)
+        population.add(groups, np.asarray(pooled)[rows])
 
 
-def path_sums(
+def by_block(
     rollout: Rollout,
+    summary: Callable[[np.ndarray], Any],
     population: Population | None = None,
     resampling: Resampling | None = None,
     smooth: bool = False,
-) -> Iterator[np.ndarray]:
-    """For each block of starts, the (quantities, arms, starts, paths) sums over the horizon.
+) -> list[tuple[np.ndarray, Any]]:
+    """Each block's starts, and the `summary` of their (quantities, arms, starts, paths) sums.
 
     With `smooth`, a mark counts as its size times the chance of its hurdle. Means are then less
     noisy, and spreads too narrow.
     """
-    unit, sheets = rollout.engine.scaler.unit, {}
+    unit = rollout.engine.scaler.unit
     edges = np.zeros(1) if population is None else population.edges[:-1] - rollout.base
     shape = _shape(rollout.plan, len(edges), len(quantities(rollout.engine.schema)) + 1)
     edges = devices.pad(edges / unit, shape.slots, constant_values=np.inf)
     early = resampling.early / unit if resampling else 0
     bounds = rollout.team.copy((edges.astype(real()), np.asarray(early, real())))
-    for block, drawn in rollout.run(shape.jobs):
-        if block.jobs not in sheets:
-            sheets[block.jobs] = _Sheet(rollout, block, shape)
-        if drawn is not None:
-            sheets[block.jobs].add(drawn, bounds, smooth)
-            continue
-        sheet = sheets.pop(block.jobs)
+
+    def finished(sheet: _Sheet) -> tuple[np.ndarray, Any]:
         (sums, early_sums), sources = sheet.sums(), sheet.paths
         if resampling:
-            sources = resampling.sources(block.starts, sums[:, 0], early_sums[:, 0])
+            sources = resampling.sources(sheet.block.starts, sums[:, 0], early_sums[:, 0])
             sums = np.take_along_axis(sums, sources[None, None], -1)
         if population is not None:
             sheet.pool(population, sources)
-        yield sums
+        return sheet.block.starts, summary(sums)
+
+    def consume(rounds: Rounds) -> list[tuple[np.ndarray, Any]]:
+        sheets, results = dict[Jobs, _Sheet](), []
+        for block, drawn in rounds:
+            if drawn is None:
+                results.append(finished(sheets.pop(block.jobs)))
+                continue
+            if block.jobs not in sheets:
+                sheets[block.jobs] = _Sheet(rollout, block, shape)
+            sheets[block.jobs].add(drawn, bounds, smooth)
+        return results
+
+    return rollout.run(shape.jobs, consume)
 
 
-def by_start(rollout: Rollout, summary: Callable[[np.ndarray], Any], **options: Any) -> Any:
-    """A `summary` of `path_sums` that has starts last, for all starts in their own order."""
-    return rollout.in_order([summary(sums) for sums in path_sums(rollout, **options)])
+def in_order(blocks: Sequence[tuple[np.ndarray, Any]]) -> Any:
+    """The summaries of `by_block`, which have starts last, joined in the starts' own order."""
+    starts, summaries = devices.join(blocks)
+    return devices.take(summaries, np.argsort(starts))
 
 
-def over_population(
-    rollout: Rollout, population: Population, resampling: Resampling | None = None
-) -> np.ndarray:
-    """The (quantities, arms, groups, days, paths) sums over all hosts' starts."""
-    for _ in path_sums(rollout, population, resampling):
-        pass
-    return rollout.plan.team.total(population.cells[:-1])
+def means(rollout: Rollout) -> np.ndarray:
+    """(quantities, starts): the mean sums of a plan of one arm."""
+    return in_order(by_block(rollout, lambda sums: sums[:, 0].mean(-1)))

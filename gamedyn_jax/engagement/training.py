@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
@@ -39,6 +39,8 @@ class Learner(NamedTuple):
     average: Float[Tensor, " parameters"]
     optimizer: Any
     updates: Int[Tensor, ""]
+    broken: Bool[Tensor, " terms"]
+    """Which of `TERMS` were the first to go non-finite."""
 
 
 class Pace(NamedTuple):
@@ -89,7 +91,7 @@ def begin(engine: Engine, players: int) -> Learner:
     optimizer = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_optimizer().init, flat)
     )
-    return Learner(flat, flat, optimizer, np.zeros((), np.int32))
+    return Learner(flat, flat, optimizer, np.zeros((), np.int32), np.zeros(len(TERMS), bool))
 
 
 def _gradient(
@@ -136,8 +138,8 @@ def update(
     team: Team,
     schema: Schema,
     scales: Scales,
-) -> tuple[Learner, Memory, Float[Array, " terms"]]:
-    """One step of AdamW. Also returns the batch's sum of each of `TERMS`."""
+) -> tuple[Learner, Memory]:
+    """One step of AdamW."""
 
     def own_part(split: tuple[Memory, Row], copied: tuple[Any, ...]) -> tuple[Memory, Any]:
         (memory, chunk), (flat, traits, pace, scales) = split, copied
@@ -155,4 +157,5 @@ def update(
     flat = learner.flat - pace.rate * jnp.minimum(updates / 10, 1) * (direction + decay)
     # The average reaches back over about a tenth of all updates so far.
     average = optax.incremental_update(flat, learner.average, 10 / (updates + 9))
-    return Learner(flat, average, optimizer, updates), memory, terms
+    broken = jnp.where(learner.broken.any(), learner.broken, ~jnp.isfinite(terms))
+    return Learner(flat, average, optimizer, updates, broken), memory

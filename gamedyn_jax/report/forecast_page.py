@@ -287,7 +287,7 @@ class _Report:
         # One arm at a time, with events postponed and not dropped, so that nothing recompiles.
         postponed = replace(calendar, time=calendar.time + coming * self.span)
         arms = (Rollout(fitted.engine, own) for own in (plan, plan._replace(calendars=[postponed])))
-        held, without = (tally.by_start(arm, lambda sums: sums[0, 0].mean(1)) for arm in arms)
+        held, without = (tally.means(arm)[0] for arm in arms)
         change, total = without - held, held.sum()
         events = f"the {count:,} outside event{'s' * (count > 1)} of this period"
         if not abs(change.sum()) > max(2 * np.sqrt((change**2).sum()), 0.01 * total):

@@ -38,9 +38,9 @@ def test_an_anchored_forecast_moves_toward_the_regression_and_stays_consistent()
     assert distances[1] < 0.8 * distances[0]
     for name in ("activities", "spend"):
         assert moved.daily[name].sum() == pytest.approx(moved.players[name].sum())
-    np.testing.assert_allclose(
-        moved.by(["all"] * 40)[["mean", "low"]], moved.totals[["mean", "low"]]
-    )
+    for own in (moved, replace(moved, _sums=None)):
+        both = own.by(["all"] * 40)[["mean", "low"]], moved.totals[["mean", "low"]]
+        np.testing.assert_allclose(*both, rtol=1e-6)
 
 
 def test_shared_shocks_are_measured_and_widen_totals():

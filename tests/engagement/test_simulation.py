@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import gamedyn_jax as gd
 from gamedyn_jax import InputError
+from gamedyn_jax.core import devices
 from gamedyn_jax.engagement import forecast, player_effects, rollout, tally
 from gamedyn_jax.engagement.network import laws
 from tests.engagement import handmade
@@ -71,7 +72,7 @@ def test_the_thinning_bound_is_never_exceeded(name):
     model = handmade.model_of(past(), SPECS[name], noise=0.5)
     plan = forecast.plan_ahead(model.fitted, past(), "30D", 20, 0, 10_000)[1]
     run = rollout.Rollout(model.fitted.engine, plan)
-    list(tally.path_sums(run))
+    tally.means(run)
     assert run.events > 5000
     assert 0.9 < run.excess <= 1
 
@@ -156,6 +157,8 @@ def test_a_players_paths_do_not_depend_on_who_else_is_forecast(monkeypatch):
     model = known("default")
     everyone = model.forecast(past(), paths=20).players
     monkeypatch.setattr(tally, "most_jobs", lambda: 40)
+    monkeypatch.setattr(rollout, "_JOBS_PER_THREAD", 1)
+    monkeypatch.setattr(devices, "threads", lambda: 2)
     some = model.forecast(past().select([4, 9, 20, 21, 30]), paths=20).players
     pd.testing.assert_frame_equal(some, everyone.iloc[[4, 9, 20, 21, 30]].reset_index(drop=True))
     assert not everyone.equals(model.forecast(past(), paths=20, seed=1).players)
