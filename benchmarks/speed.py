@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,10 @@ Figures = dict[str, Any]
 PARTS = ("training", "simulation", "progression", "taxi", "eve")
 # Keeping freed memory makes EasyTPP several times faster than it is out of the box.
 PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-TAXI_EPOCHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+# A shared machine's speed drifts, so trainers take turns and each keeps its fastest pass.
+TURNS = 3
+RATE = itemgetter("per_second")
+TAXI_EPOCHS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
 def on_cpu() -> bool:
@@ -154,8 +158,9 @@ def show(title: str, figures: Figures) -> Figures:
 
 def compare(title: str, figures: Figures, rivals: dict[str, Figures], names: list[str]) -> None:
     if rivals:
-        best = max(names, key=lambda name: rivals[name]["per_second"])
-        print(f"=> {title}: {figures['per_second'] / rivals[best]['per_second']:.1f}x {best}")
+        best = max(names, key=lambda name: RATE(rivals[name]))
+        rates = RATE(figures), RATE(rivals[best])
+        print(f"=> {title}: {rates[0]:,.0f} is {rates[0] / rates[1]:.1f}x {best}'s {rates[1]:,.0f}")
 
 
 def race_on_taxi(run: argparse.Namespace, cores: int | None) -> None:
@@ -179,11 +184,18 @@ def measure(run: argparse.Namespace) -> None:
     print(f"{device['name']}, jax {device['jax']}. Rates are per {per}.", flush=True)
     if "training" in run.parts:
         train = partial(ours, training_job, cores, players=2020 * scale, repeats=repeats)
-        paper = show("training, Spec.paper(hidden=64)", train(paper=True))
-        default = show("training, Spec()", train(paper=False))
-        rivals = peers(run, "training", ["SAHP", "THP", "IntensityFree", "RMTPP"], repeats)
-        compare("Spec.paper(hidden=64)", paper, rivals, ["SAHP", "THP"])
-        compare("Spec()", default, rivals, ["IntensityFree"])
+        turns = [
+            {
+                "paper": show("training, Spec.paper(hidden=64)", train(paper=True)),
+                "default": show("training, Spec()", train(paper=False)),
+                **peers(run, "training", ["SAHP", "THP", "IntensityFree", "RMTPP"], repeats),
+            }
+            for _ in range(1 if run.quick else TURNS)
+        ]
+        best = {name: max((turn[name] for turn in turns), key=RATE) for name in turns[0]}
+        paper, default = best.pop("paper"), best.pop("default")
+        compare("Spec.paper(hidden=64)", paper, best, ["SAHP", "THP"])
+        compare("Spec()", default, best, ["IntensityFree"])
     if "simulation" in run.parts:
         options = {
             "epochs": epochs,
