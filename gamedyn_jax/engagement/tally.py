@@ -1,7 +1,7 @@
 """Sums of simulated activities, taken on the device as they come, so that no path is stored.
 
-Each path of a block has a cell for every day, and a last one for its early activities. A cell
-holds each of `quantities`, with marks in ticks, and then whether the path was active.
+Each path of a block has a cell for its whole horizon, one for the early part of it, and one for
+every day. A cell holds each of `quantities`, with marks in ticks, and then the days with activity.
 """
 
 from collections.abc import Callable, Sequence
@@ -58,7 +58,7 @@ class Population:
         self._cells = np.zeros((*shape, len(self._ticks)))
 
     def add(self, groups: np.ndarray, cells: np.ndarray) -> None:
-        """Add (arms, groups, paths, slots, channels) cells."""
+        """Add (arms, groups, paths, days, channels) cells."""
         with self._rollout.lock:
             self._cells[:, groups] += cells[..., : len(self.edges) - 1, :].swapaxes(2, 3)
 
@@ -81,23 +81,30 @@ class _Shape(NamedTuple):
 
     arms: int
     jobs: int
-    slots: int
+    days: int
     channels: int
+
+
+class _Cells(NamedTuple):
+    """Each is (arms, jobs, cells, channels), flattened."""
+
+    spans: Float[Array, " whole_and_early"]
+    days: Float[Array, " days"]
 
 
 @devices.compiled("smooth", "shape", hot=True, donate_argnames="cells")
 def _add(
-    cells: Float[Array, " cells"],
+    cells: _Cells,
     drawn: Drawn,
     jobs: Jobs,
-    bounds: tuple[Float[Tensor, " edges"], Float[Tensor, ""]],
+    bounds: tuple[Float[Tensor, " days"], Float[Tensor, ""]],
     smooth: bool,
     shape: _Shape,
     team: Team,
-) -> Float[Array, " cells"]:
-    """Count some jobs' activities. `bounds` has the days' edges and the early part's end."""
+) -> _Cells:
+    """Count some jobs' activities. `bounds` has the days' beginnings and the early part's end."""
 
-    def add(own: tuple[Array, Drawn], shared: tuple[Jobs, Any]) -> tuple[Array, None]:
+    def add(own: tuple[_Cells, Drawn], shared: tuple[Jobs, Any]) -> tuple[_Cells, None]:
         (cells, drawn), (jobs, (edges, early)) = own, shared
         lanes, marks = drawn.job.shape[1], drawn.expected.shape[1]
         day = jnp.searchsorted(edges[1:], drawn.origin + drawn.time, "right", method="scan")
@@ -105,38 +112,28 @@ def _add(
         sizes = drawn.expected if smooth else drawn.values
         amounts = [jnp.ones_like(drawn.time), *(sizes[:, i] for i in range(marks))]
         amounts += [drawn.values[:, -1] == i for i in range(shape.channels - 2 - marks)]
-        added = jnp.stack([*amounts, ~again], -1)
         arm = jnp.arange(lanes, dtype=jnp.int32)[None] * shape.arms // lanes
-        first = (arm * shape.jobs + drawn.job - jobs.first) * shape.slots
-        counted = drawn.started & jobs.holds(drawn.job)
-        cells = cells.reshape(-1, shape.channels)
-        for slot, counts in ((day, True), (shape.slots - 1, drawn.time < early)):
-            row = jnp.where(counted & counts, first + slot, len(cells))
-            cells = cells.at[row].add(added, mode="drop")
-        return cells.ravel(), None
+        path = arm * shape.jobs + drawn.job - jobs.first
+
+        def counted(flat: Array, cell: Array, wanted: Any = True) -> Array:
+            rows = flat.reshape(-1, shape.channels)
+            cell = jnp.where(drawn.started & jobs.holds(drawn.job) & wanted, cell, len(rows))
+            return rows.at[cell].add(jnp.stack([*amounts, ~again], -1), mode="drop").ravel()
+
+        spans = counted(counted(cells.spans, 2 * path), 2 * path + 1, drawn.time < early)
+        return _Cells(spans, counted(cells.days, shape.days * path + day)), None
 
     return team.each(add, (cells, drawn), (jobs, bounds))[0]
-
-
-@devices.compiled("shape", hot=True)
-def _by_path(cells: Array, shape: _Shape, team: Team) -> Float[Array, "2 quantities jobs"]:
-    """Each path's sums over all its days, and over its early part."""
-
-    def sums(cells: Array, _: Any) -> tuple[Array, None]:
-        cells = cells.reshape(-1, shape.slots, shape.channels)[..., :-1]
-        return jnp.stack([cells[:, :-1].sum(1).T, cells[:, -1].T]), None
-
-    return team.each(sums, cells, None)[0]
 
 
 @devices.compiled("shape", "size", hot=True)
 def _pooled(
     cells: Array, moves: Int[Tensor, "2 jobs"], size: int, shape: _Shape, team: Team
-) -> Float[Array, "size slots channels"]:
+) -> Float[Array, "size days channels"]:
     """Add the cells of each path in `moves[0]` to the row in `moves[1]`."""
 
     def pool(own: tuple[Array, Array], _: Any) -> tuple[None, Array]:
-        cells, (source, target) = own[0].reshape(-1, shape.slots, shape.channels), own[1]
+        cells, (source, target) = own[0].reshape(-1, shape.days, shape.channels), own[1]
         rows = jnp.zeros((size, *cells.shape[1:]), cells.dtype)
         return None, team.add(rows.at[target].add(cells[source], mode="drop"))
 
@@ -144,9 +141,9 @@ def _pooled(
 
 
 def _shape(plan: Plan, days: int, channels: int) -> _Shape:
-    arms, slots = len(plan.sides), 2 if days == 1 else devices.bucket(days + 1, 16)
-    jobs = most_jobs() * _NUMBERS_PER_JOB // max(slots * channels, _NUMBERS_PER_JOB) // arms
-    return _Shape(arms, max(jobs, devices.bucket(plan.paths)), slots, channels)
+    arms, days = len(plan.sides), 1 if days == 1 else devices.bucket(days, 16)
+    jobs = most_jobs() * _NUMBERS_PER_JOB // max(days * channels, _NUMBERS_PER_JOB) // arms
+    return _Shape(arms, max(jobs, devices.bucket(plan.paths)), days, channels)
 
 
 class _Sheet:
@@ -154,7 +151,11 @@ class _Sheet:
 
     def __init__(self, rollout: Rollout, block: Block, shape: _Shape) -> None:
         self.team, self.block, self.shape = rollout.team, block, shape
-        self.cells = jnp.zeros(self.team.size * np.prod(shape), real(), device=self.team.divided(1))
+        size, divided = (
+            self.team.size * shape.arms * shape.jobs * shape.channels,
+            self.team.divided(1),
+        )
+        self.cells = _Cells(*(jnp.zeros(size * n, real(), device=divided) for n in (2, shape.days)))
         self._ticks = _ticks(rollout.engine.scaler)
         turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.team.size)
         self.paths = np.arange(rollout.plan.paths)
@@ -167,7 +168,8 @@ class _Sheet:
 
     def sums(self) -> np.ndarray:
         """(2, quantities, arms, starts, paths): over the horizon, and over its early part."""
-        sums = np.asarray(_by_path(self.cells, self.shape, self.team))[..., self._places]
+        spans = np.asarray(self.cells.spans).reshape(-1, 2, self.shape.channels)[..., :-1]
+        sums = np.moveaxis(spans, 0, -1).take(self._places, -1)
         if not np.isfinite(sums).all():
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]
@@ -177,10 +179,10 @@ class _Sheet:
         groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
         arms = self.shape.arms
         rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
-        size = devices.bucket(rows.size, 4096)
+        size = devices.bucket(rows.size, 256)
         moves = np.full((2, self.team.size * arms * self.shape.jobs), size, np.int32)
         moves[:, self._places] = self._first + sources, rows[:, group]
-        pooled = _pooled(self.cells, self.team.split(moves), size, self.shape, self.team)
+        pooled = _pooled(self.cells.days, self.team.split(moves), size, self.shape, self.team)
         population.add(groups, np.asarray(pooled)[rows])
 
 
@@ -199,7 +201,7 @@ def by_block(
     unit = rollout.engine.scaler.unit
     edges = np.zeros(1) if population is None else population.edges[:-1] - rollout.base
     shape = _shape(rollout.plan, len(edges), len(quantities(rollout.engine.schema)) + 1)
-    edges = devices.pad(edges / unit, shape.slots, constant_values=np.inf)
+    edges = devices.pad(edges / unit, shape.days, constant_values=np.inf)
     early = resampling.early / unit if resampling else 0
     bounds = rollout.team.copy((edges.astype(real()), np.asarray(early, real())))
 
