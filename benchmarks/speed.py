@@ -32,7 +32,7 @@ from gamedyn_jax.engagement.constants import combinations
 from gamedyn_jax.progression.examples import PAPER_PARAMETERS
 
 Figures = dict[str, Any]
-PARTS = ("training", "simulation", "progression", "taxi", "eve")
+PARTS = ("training", "simulation", "progression", "posterior", "agreement", "taxi", "eve")
 # Keeping freed memory makes EasyTPP several times faster than it is out of the box.
 PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 # A shared machine's speed drifts, so trainers take turns and each keeps its fastest pass.
@@ -87,6 +87,26 @@ def progression_job(players: int) -> Figures:
     return speed(1, [timed(partial(slope, values))[1] for _ in range(50)])
 
 
+def posterior_job() -> Figures:
+    """The paper's model and number of players, by MCMC."""
+    panel, spec = progression.example_panel(), progression.Spec.paper()
+    model, seconds = timed(partial(progression.fit, panel, spec, progress=False))
+    table = model.summary()
+    return {"seconds": seconds, "r_hat": float(table.r_hat.max()), "ess": float(table.ess.min())}
+
+
+def agreement_job() -> Figures:
+    """Results that should not depend on the device."""
+    log, panel = engagement.example_log(300), progression.example_panel()
+    model = engagement.fit(log, epochs=5, progress=False)
+    levels = progression.log_likelihood(PAPER_PARAMETERS, panel, progression.Spec.paper())
+    return {
+        "log_likelihood": per_event(model.log_likelihood(log)),
+        "forecast": float(model.forecast(log, progress=False).totals["mean"][0]),
+        "levels_log_likelihood": float(levels.mean()),
+    }
+
+
 def taxi_job(data: str, epochs: int) -> Figures:
     logs = load_taxi(data)
     model, seconds = timed(partial(engagement.fit, logs["train"], epochs=epochs, progress=False))
@@ -99,10 +119,7 @@ def eve_job(data: str, epochs: int | None) -> Figures:
     return {}
 
 
-JOBS = {
-    job.__name__: job
-    for job in (device_job, training_job, simulation_job, progression_job, taxi_job, eve_job)
-}
+JOBS = {name: job for name, job in globals().items() if name.endswith("_job")}
 
 
 def work(name: str, options: str) -> None:
@@ -124,8 +141,10 @@ def launch(command: list[str], cores: int | None, environment: dict[str, str]) -
 
 
 def ours(job: Callable[..., Figures], cores: int | None, **options: Any) -> Figures:
+    """A job that is given a number of `cores` runs on the CPU."""
     command = [sys.executable, "-m", "benchmarks.speed", "--job", job.__name__, json.dumps(options)]
-    return launch(command, cores, {"JAX_ENABLE_COMPILATION_CACHE": "false"})
+    platform = {"JAX_PLATFORMS": "cpu"} if cores else {}
+    return launch(command, cores, {"JAX_ENABLE_COMPILATION_CACHE": "false", **platform})
 
 
 def peers(run: argparse.Namespace, job: str, models: list[str], passes: int) -> dict[str, Figures]:
@@ -210,6 +229,11 @@ def measure(run: argparse.Namespace) -> None:
         for players in (592, 20_000 * scale)[: 1 if run.quick else None]:
             result = ours(progression_job, cores, players=players)
             show(f"progression gradient, {players:,} players", result)
+    if "posterior" in run.parts and not run.quick:
+        show("progression posterior, 592 players", ours(posterior_job, cores))
+    if "agreement" in run.parts:
+        for name, own in {"cpu": 2, device["name"]: cores}.items():
+            show(f"results on {name}", ours(agreement_job, own))
     if "taxi" in run.parts and run.data and run.peer_python:
         race_on_taxi(run, cores)
     if "eve" in run.parts and run.data:

@@ -141,7 +141,7 @@ def _pooled(
 
 
 def _shape(plan: Plan, days: int, channels: int) -> _Shape:
-    arms, days = len(plan.sides), 1 if days == 1 else devices.bucket(days, 16)
+    arms, days = len(plan.sides), 1 if days == 1 else -(-days // 16) * 16
     jobs = most_jobs() * _NUMBERS_PER_JOB // max(days * channels, _NUMBERS_PER_JOB) // arms
     return _Shape(arms, max(jobs, devices.bucket(plan.paths)), days, channels)
 
@@ -151,10 +151,8 @@ class _Sheet:
 
     def __init__(self, rollout: Rollout, block: Block, shape: _Shape) -> None:
         self.team, self.block, self.shape = rollout.team, block, shape
-        size, divided = (
-            self.team.size * shape.arms * shape.jobs * shape.channels,
-            self.team.divided(1),
-        )
+        size = self.team.size * shape.arms * shape.jobs * shape.channels
+        divided = self.team.divided(1)
         self.cells = _Cells(*(jnp.zeros(size * n, real(), device=divided) for n in (2, shape.days)))
         self._ticks = _ticks(rollout.engine.scaler)
         turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.team.size)
@@ -169,7 +167,7 @@ class _Sheet:
     def sums(self) -> np.ndarray:
         """(2, quantities, arms, starts, paths): over the horizon, and over its early part."""
         spans = np.asarray(self.cells.spans).reshape(-1, 2, self.shape.channels)[..., :-1]
-        sums = np.moveaxis(spans, 0, -1).take(self._places, -1)
+        sums = np.ascontiguousarray(spans[self._places].transpose(3, 4, 0, 1, 2))
         if not np.isfinite(sums).all():
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gamedyn_jax.engagement import anchor, drift, reweighting
+from gamedyn_jax.engagement import anchor, drift, forecast, reweighting, tally
+from gamedyn_jax.engagement.rollout import Rollout
 from tests.engagement.handmade import known, past
 
 
@@ -54,3 +55,44 @@ def test_shared_shocks_are_measured_and_widen_totals():
     shaky = replace(model, fitted=replace(model.fitted, drift=residuals))
     calm, wide = (m.forecast(past(), "3D", paths=100).totals.iloc[0] for m in (model, shaky))
     assert wide["high"] - wide["low"] > 2 * (calm["high"] - calm["low"])
+
+
+def test_a_shock_to_lapsed_players_spares_those_who_are_active():
+    model, log = known("default"), past()
+    plan = forecast.plan_ahead(model.fitted, log, "1h", 4000, 0, 10_000)[1]._replace(shocks=None)
+    shocks = np.zeros((2, len(model.fitted.prior) + 1))
+    shocks[0, -1] = np.log(3)
+    calm, shocked = (
+        np.array(tally.in_order(tally.by_block(Rollout(model.fitted.engine, own), returns)))
+        for own in (plan, plan._replace(shocks=shocks))
+    )
+    silence = log.until - plan.sides[0].position.quiet
+    active, lapsed = silence < 20, silence > 100
+    np.testing.assert_array_equal(shocked[active], calm[active])
+    ratio = np.log1p(-shocked[lapsed]).sum() / np.log1p(-calm[lapsed]).sum()
+    assert ratio == pytest.approx(3, rel=0.25)
+
+
+def returns(sums):
+    return (sums[0, 0] > 0).mean(-1)
+
+
+def test_a_forecast_starts_from_the_recent_level():
+    curvature = np.full((3, 60), 1e5)
+    residuals = np.stack([curvature * np.linspace(0.1, -0.1, 60), curvature])
+    even, recent = (drift.shocks(residuals, 1 / 60, recency)[0, 1] for recency in (0, 20))
+    assert even == pytest.approx(0, abs=1e-6) and recent == pytest.approx(-0.09, abs=0.005)
+
+
+def test_marks_smoothed_over_their_hurdles_keep_their_means():
+    model = known("default")
+    plan = forecast.plan_ahead(model.fitted, past(), "7D", 200, 0, 10_000)[1]
+    drawn, smooth = (
+        tally.in_order(
+            tally.by_block(Rollout(model.fitted.engine, plan), np.matrix_transpose, smooth=choice)
+        )[1:4].reshape(3, -1)
+        for choice in (False, True)
+    )
+    difference = drawn - smooth
+    assert (np.abs(difference.mean(1)) < 3.5 * difference.std(1) / np.sqrt(8000)).all()
+    assert smooth[1].std() < drawn[1].std()

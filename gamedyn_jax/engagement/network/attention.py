@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from gamedyn_jax.engagement.network.layers import Dense, kept, sigmoid
+from gamedyn_jax.engagement.network.layers import Dense, kept, product, sigmoid
 from gamedyn_jax.engagement.schema import OUTSIDE, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -86,7 +86,7 @@ class Attention(nnx.Module):
     def entry(self, hidden: Float[Array, "hidden lanes"], kind: Array) -> Slots:
         """The log weight and the value with which one event enters each slot."""
         lanes = hidden.shape[-1]
-        both = jnp.vstack([self.scores.kernel[...], self.values.kernel[...]]) @ hidden
+        both = product(jnp.vstack([self.scores.kernel[...], self.values.kernel[...]]), hidden)
         score, value = jnp.split(kept(both), [self.heads * self.slots])
         score = (score + self.scores.bias[...][:, None]).reshape(self.heads, self.slots, lanes)
         if self.calendar_slots:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from gamedyn_jax.engagement.network.layers import Dense, kept, sigmoid, with_one
+from gamedyn_jax.engagement.network.layers import Dense, kept, product, sigmoid, with_one
 from gamedyn_jax.engagement.schema import ACTIVITY, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -27,9 +27,10 @@ class GRU(nnx.Module):
     def __call__(self, hidden: Array, inputs: Array) -> Float[Array, "hidden lanes"]:
         new, old = self.from_input.affine(), self.from_hidden.kernel[...]
         gates, inputs = 2 * len(hidden), with_one(inputs)
-        both = jnp.hstack([old[:gates], new[:gates]]) @ jnp.concatenate([hidden, inputs])
+        both = product(jnp.hstack([old[:gates], new[:gates]]), jnp.concatenate([hidden, inputs]))
         reset, update = map(sigmoid, jnp.split(both, 2))
-        candidate = jnp.tanh(new[gates:] @ inputs + reset * kept(old[gates:] @ hidden))
+        recalled = kept(product(old[gates:], hidden))
+        candidate = jnp.tanh(product(new[gates:], inputs) + reset * recalled)
         return candidate + update * (hidden - candidate)
 
 

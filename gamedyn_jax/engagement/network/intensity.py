@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from gamedyn_jax.engagement.network.attention import contributions
-from gamedyn_jax.engagement.network.layers import Dense, add_up
+from gamedyn_jax.engagement.network.layers import Dense, add_up, product
 from gamedyn_jax.engagement.schema import Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -183,7 +183,7 @@ def _rhythm_peak(rhythm: Float[Array, "waves lanes"], schema: Schema) -> Float[A
     amplitude = jnp.sqrt(sum(jnp.split(rhythm**2, 2)))
     margin = np.where(daily, (2 * np.pi * cycles / 7 / _PEAK_GRID) ** 2 / 8, 1)
     grid = waves(jnp.arange(_PEAK_GRID) / (7 * _PEAK_GRID), schema.harmonics)
-    on_grid = jnp.matmul((grid * np.tile(daily, 2)[:, None]).T, rhythm, precision="highest")
+    on_grid = product((grid * np.tile(daily, 2)[:, None]).T, rhythm)
     return reduce(jnp.maximum, on_grid) + add_up(amplitude * margin[:, None].astype(rhythm.dtype))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.scipy.special import erfc, ndtri
 from jaxtyping import Array, Bool, Float
 
-from gamedyn_jax.engagement.network.layers import add_up
+from gamedyn_jax.engagement.network.layers import add_up, product
 
 _TINY = 1e-18
 """A floor on probabilities whose inverse square, in a second derivative, fits in float32."""
@@ -83,7 +83,7 @@ def mixture_draw(
 
 def running_sum(terms: Float[Array, "terms lanes"]) -> Float[Array, "terms lanes"]:
     """`cumsum` down the first axis, as a matrix product: several times faster for short axes."""
-    return jnp.matmul(jnp.tri(len(terms), dtype=terms.dtype), terms, precision="highest")
+    return product(jnp.tri(len(terms), dtype=terms.dtype), terms)
 
 
 def choose(

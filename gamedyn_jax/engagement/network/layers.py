@@ -10,6 +10,11 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 
+def product(matrix: Array, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
+    """`matrix @ x` in full precision. By default a recent GPU keeps three digits of each factor."""
+    return jnp.matmul(matrix, x, precision="highest")
+
+
 class Dense(nnx.Module):
     """`kernel @ x + bias`. With lanes last, every element-wise step after it vectorises."""
 
@@ -18,7 +23,7 @@ class Dense(nnx.Module):
         self.bias: Any = nnx.Param(jnp.zeros(outputs)) if use_bias else nnx.data(None)
 
     def __call__(self, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
-        y = self.kernel[...] @ x
+        y = product(self.kernel[...], x)
         return y if self.bias is None else y + self.bias[...][:, None]
 
     def affine(self) -> Float[Array, "outputs inputs+1"]:
@@ -45,9 +50,9 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
-def kept(product: Array) -> Array:
+def kept(value: Array) -> Array:
     """Marks a matrix product that the backward pass of `keeping_little` needs."""
-    return checkpoint_name(product, "kept")
+    return checkpoint_name(value, "kept")
 
 
 def keeping_little(step: Callable[..., Any]) -> Callable[..., Any]:
