@@ -2,7 +2,7 @@
 
     python -m benchmarks.engagement_growth PLAYERS EVENTS_PER_PLAYER [OUTSIDE_EVENTS]
 
-Run it once per size: the peak memory is the process's.
+Run it once per size: the peak memory is the process's. A few such players go first, to compile.
 """
 
 import argparse
@@ -52,6 +52,9 @@ def main() -> None:
         print(f"{step}: {time.process_time() - began:.1f} CPU s, peak {peak:.2f} GB", flush=True)
         began = time.process_time()
 
+    few = steady_log(min(options.players, 50), options.events, options.outside)
+    engagement.fit(few, epochs=1).forecast(few, "7D", paths=options.paths)
+    done("compile")
     log = steady_log(options.players, options.events, options.outside)
     done(f"read {len(log):,} activities")
     model = engagement.fit(log, epochs=1)

@@ -15,6 +15,8 @@ import safetensors.numpy
 from gamedyn_jax.core.errors import InputError
 
 FORMAT_VERSION = 2
+_BODY = "settings.json"
+"""Settings are an array of bytes: the header, where version 1 has them, is limited to 100 MB."""
 
 
 class Stored(NamedTuple):
@@ -56,7 +58,8 @@ def write_model(
     # safetensors silently scrambles arrays that are not C-contiguous.
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     body = json.dumps({"kind": kind, "settings": settings}, default=lambda value: value.tolist())
-    metadata = {"gamedyn": str(FORMAT_VERSION), "body": body, "checksum": _checksum(body, tensors)}
+    metadata = {"gamedyn": str(FORMAT_VERSION), "checksum": _checksum(body.encode(), tensors)}
+    tensors[_BODY] = np.frombuffer(body.encode(), np.uint8)
     with atomic_path(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
 
@@ -76,9 +79,10 @@ def read_model(path: str | os.PathLike[str]) -> Stored:
             f"{path} is truncated or is not a gamedyn model file ({error}). "
             "Copy it again, or save the model again."
         ) from error
-    if metadata.get("checksum") != _checksum(metadata.get("body", ""), arrays):
+    text = arrays.pop(_BODY).tobytes() if _BODY in arrays else metadata.get("body", "").encode()
+    if metadata.get("checksum") != _checksum(text, arrays):
         raise InputError(f"{path} is damaged: its checksum does not match. Copy it again.")
-    body = json.loads(metadata["body"])
+    body = json.loads(text)
     return Stored(body["kind"], body["settings"], arrays, int(metadata["gamedyn"]))
 
 
@@ -92,8 +96,8 @@ def _check_version(path: object, version: str) -> None:
         )
 
 
-def _checksum(body: str, arrays: dict[str, np.ndarray]) -> str:
-    total = zlib.crc32(body.encode())
+def _checksum(body: bytes, arrays: dict[str, np.ndarray]) -> str:
+    total = zlib.crc32(body)
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name}{array.shape}{array.dtype.name}".encode(), total)
         total = zlib.crc32(array.tobytes(), total)

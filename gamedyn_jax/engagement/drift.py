@@ -85,7 +85,4 @@ def shocks(residuals: np.ndarray, share: float, recency: float) -> np.ndarray:
     """
     widening = stdtrit(max(1 / share - 1, 2), 0.95) / ndtri(0.95)
     spread = np.minimum(widening * spreads(residuals, share), _LARGEST_SHOCK)
-    mean = _level(residuals, recency)
-    # A spread in log intensity must not raise the mean intensity.
-    mean[[0, -1]] -= spread[[0, -1]] ** 2 / 2
-    return np.stack([mean, spread])
+    return np.stack([_level(residuals, recency), spread])

@@ -115,7 +115,10 @@ def _shocks(plan: Plan, rows: int) -> np.ndarray:
     quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (rows, 1))
     shuffled = np.random.default_rng(plan.seed).permuted(quantiles, axis=1)
     shuffled[-1] = shuffled[0]  # What brings lapsed players back keeps the others busy too.
-    return devices.pad((mean + spread * shuffled).astype(real()), _SCENARIOS)
+    shifts = spread * shuffled
+    # A spread in log intensity must not raise the mean intensity.
+    shifts[[0, -1]] -= np.log(np.exp(shifts[[0, -1]]).mean(1, keepdims=True))
+    return devices.pad((mean + shifts).astype(real()), _SCENARIOS)
 
 
 def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndarray]]:

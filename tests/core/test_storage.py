@@ -83,3 +83,9 @@ def test_unwritable_places_are_refused(saved):
     for path in (saved.parent, saved / "below"):
         with pytest.raises(InputError, match="Cannot write"):
             write_model(path, "engagement", {}, {})
+
+
+def test_settings_are_not_limited_to_a_header(tmp_path):
+    settings = {"players": "x" * 101_000_000}
+    write_model(tmp_path / "large.gamedyn", "engagement", settings, {})
+    assert read_model(tmp_path / "large.gamedyn").settings == settings
