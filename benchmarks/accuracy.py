@@ -9,6 +9,7 @@ import argparse
 import json
 import time
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -113,11 +114,10 @@ def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) ->
 
 def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
     """Players left out of training: effects from their own history against the median rule."""
-    cutoff = dataset.cutoffs[-1]
-    past, actual = log.before(cutoff), actuals(log, cutoff, dataset.horizon)
     specs = {"own history": run.spec, "median rule": replace(run.spec, player_effects="free")}
     windows = []
-    for seed in range(run.seeds):
+    for cutoff, seed in product(dataset.cutoffs, range(run.seeds)):
+        past, actual = log.before(cutoff), actuals(log, cutoff, dataset.horizon)
         new = np.random.default_rng(seed).random(len(past.players)) < HELD_OUT_SHARE
         train, unseen = past.select(~new), past.select(new)
         results = {
@@ -125,7 +125,7 @@ def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) 
             for method, spec in specs.items()
         }
         windows.append(Window(actual[new], results))
-    show(f"{name} from {cutoff}, players held out of training", score_windows(windows))
+    show(f"{name}, players held out of training", score_windows(windows))
 
 
 def additions(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:

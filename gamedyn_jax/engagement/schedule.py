@@ -21,7 +21,7 @@ from gamedyn_jax.engagement.scaling import real
 from gamedyn_jax.engagement.schema import Player
 
 _RATE = 0.01
-_PRIOR_ACTIVITIES = 4000
+_PRIOR_ACTIVITIES = 8000
 """Weight decay is this over the log's activities: a fixed prior, which more data outweighs."""
 _ROUND = (30, 300)
 """Validation comes after every pass, but after no fewer and no more updates than these."""
