@@ -105,7 +105,14 @@ def recent(
     return Recent(sums, count, arrival, np.fmax(new.last, before.last), time)
 
 
-def _inputs(seen: Recent, scaler: Scaler, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _histories(seen: Recent) -> customer_base.Histories:
+    repeats = np.maximum(seen.activities - 1.0, 0)
+    return customer_base.Histories(repeats, seen.last - seen.arrival, seen.time - seen.arrival)
+
+
+def _inputs(
+    seen: Recent, scaler: Scaler, base: customer_base.BetaGeometric
+) -> tuple[np.ndarray, np.ndarray]:
     """(quantities, inputs, players) amounts per reach, and who is new.
 
     Players first seen in the log's first days were mostly there before it, and are never new.
@@ -114,10 +121,7 @@ def _inputs(seen: Recent, scaler: Scaler, base: np.ndarray) -> tuple[np.ndarray,
     memories = _MEMORIES[:, None]
     rates = seen.sums / (memories * -np.expm1(-(age / reach + 1 / 7) / memories))
     plain = np.stack([np.concatenate([rates[0], own]) for own in rates[1:]])
-    histories = customer_base.Histories(
-        np.maximum(seen.activities - 1.0, 0), seen.last - seen.arrival, age
-    )
-    steady = customer_base.expected_activities(customer_base.BetaGeometric(*base), histories, reach)
+    steady = customer_base.expected_activities(base, _histories(seen), reach)
     per_activity = (seen.sums[1:, -1:] + 2) / (seen.sums[1, -1] + 2)
     inputs = np.concatenate([plain / (1 + plain / _SATURATION), plain, steady * per_activity], 1)
     return inputs, (seen.arrival > scaler.opened + reach / 2) & (age < reach)
@@ -147,7 +151,7 @@ def fit(engine: Engine, log: Log) -> Anchor:
     first = max(first, last - 6 * reach / _FORGETTING)  # Earlier ones would count for nothing.
     most = min(_MOST_ACTIVITIES, _MOST_PLAYERS * len(log) // len(log.players))
     log = log.select(spread_players(log, most))
-    base = np.array(customer_base.fit_bg_nbd(customer_base.recency_frequency(log)))
+    base = customer_base.fit_bg_nbd(customer_base.recency_frequency(log))
     entries = _entries(packing.stream(log, scaler, engine.spec), scaler)
     arrival, cases = log.start[log.offsets[:-1]], []
     for cutoff in np.linspace(first, last, _CUTOFFS):
@@ -168,15 +172,27 @@ def fit(engine: Engine, log: Log) -> Anchor:
             for quantity, (x, y) in enumerate(zip(inputs, outcomes, strict=True)):
                 own = devices.take((x, y, weight), np.flatnonzero(members))
                 coefficients[group, quantity] = _regression(*own)
-    return Anchor(coefficients, base)
+    return Anchor(coefficients, np.array(base))
 
 
-def predict(scaler: Scaler, anchor: Anchor, seen: Recent) -> np.ndarray:
-    """(quantities, players) sums within the reach, with marks in multiples of their means."""
+def predict(scaler: Scaler, anchor: Anchor, seen: Recent, span: float) -> np.ndarray:
+    """(quantities, players) sums over the next `span`, with marks in multiples of their means.
+
+    They grow from one reach to `span` as BG/NBD's expectation does for a player who has not quit.
+    """
+    base = customer_base.BetaGeometric(*anchor.base)
 
     def block(begin: int) -> np.ndarray:
         own = devices.take(seen, slice(begin, begin + _MOST_PLAYERS))
-        inputs, new = _inputs(own, scaler, anchor.base)
-        return np.where(new, *np.einsum("gqi,qip->gqp", anchor.coefficients[::-1], inputs))
+        inputs, new = _inputs(own, scaler, base)
+        present = _histories(own._replace(last=own.time))
+        far, near = (
+            customer_base.expected_activities(base, present, x) for x in (span, reach_of(scaler))
+        )
+        return (
+            np.where(new, *np.einsum("gqi,qip->gqp", anchor.coefficients[::-1], inputs))
+            * far
+            / near
+        )
 
     return devices.join([block(begin) for begin in range(0, len(seen.time), _MOST_PLAYERS)])

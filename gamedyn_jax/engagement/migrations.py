@@ -9,6 +9,6 @@ def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarra
     if version < 2:
         # The anchor gained BG/NBD as an input, and the drift a row for lapsed players.
         arrays["anchor.coefficients"] = np.pad(arrays.pop("anchor"), ((0, 0), (0, 0), (0, 1)))
-        arrays["anchor.base"] = np.ones(4)
+        arrays["anchor.base"] = np.array([1, 1, 1e-3, 1e6])  # Nobody quits.
         arrays["drift"] = np.pad(arrays["drift"], ((0, 0), (0, 1), (0, 0)))
     return arrays

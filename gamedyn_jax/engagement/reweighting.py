@@ -60,24 +60,22 @@ def _sources(kept: np.ndarray) -> np.ndarray:
     return sources
 
 
-def _repeated(calendar: Calendar, now: float, reach: float) -> Calendar:
+def _repeated(calendar: Calendar, now: float, reach: float, span: float) -> Calendar:
     """The past with its last reach repeated, which is the future that the regression assumes."""
     past = calendar.time < now
-    again = past & (calendar.time >= now - reach)
-    time = np.append(calendar.time[past], calendar.time[again] + reach)
-    return replace(
-        calendar, time=time, marks=np.vstack([calendar.marks[past], calendar.marks[again]])
-    )
+    again, turns = past & (calendar.time >= now - reach), np.arange(np.ceil(span / reach)) + 1
+    time = np.append(calendar.time[past], calendar.time[again] + reach * turns[:, None])
+    marks = np.vstack([calendar.marks[past], *[calendar.marks[again]] * len(turns)])
+    return replace(calendar, time=time, marks=marks)
 
 
 def resampling(fitted: Fitted, state: State, plan: Plan) -> tally.Resampling | None:
     """How to resample a plan of one arm, where the model and the plan allow it."""
-    reach = anchor.reach_of(fitted.engine.scaler)
-    span = min(float(plan.end[0] - plan.origin[0]), reach)
+    span, reach = float(plan.end[0] - plan.origin[0]), anchor.reach_of(fitted.engine.scaler)
     unknown = np.isnan(fitted.anchor.coefficients).any(-1).all()
     if plan.paths < FEWEST_PATHS or span < 0.49 * reach or unknown:
         return None
-    return tally.Resampling(span, _Reweighter(fitted, state, plan, span).sources)
+    return _Reweighter(fitted, state, plan, span).sources
 
 
 class _Reweighter:
@@ -85,23 +83,22 @@ class _Reweighter:
         self.engine, self.plan, scaler = fitted.engine, plan, fitted.engine.scaler
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
         self._span, self._reach = span, anchor.reach_of(scaler)
-        self._direct = anchor.predict(scaler, fitted.anchor, state.recent) * span / self._reach
+        self._direct = anchor.predict(scaler, fitted.anchor, state.recent, span)
 
-    def sources(self, players: np.ndarray, sums: np.ndarray, early: np.ndarray) -> np.ndarray:
-        """Scale the whole horizon's `sums` as the means of the `early` ones should be."""
+    def sources(self, players: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """A `tally.Resampling` that moves the players' means toward the regression's."""
         sums = sums[: len(self._units)] / self._units[..., None]
-        direct, simulated = self._direct[:, players], early[: len(sums)].mean(-1) / self._units
+        direct, simulated = self._direct[:, players], sums.mean(-1)
         size = np.maximum(direct[0], simulated[0])
         moved = np.flatnonzero(size > _LEAST)
         kept = np.ones(sums.shape[1:], np.int64)
         if len(moved):
+            direct, simulated = direct[:, moved] + 1, simulated[:, moved] + 1
             usual = self._in_usual_times(players[moved])
-            simulated = simulated[:, moved] if usual is None else usual
             trust = _TRUST * size[moved] / (size[moved] + _BUSY)
             # A harmonic mean, as either side errs most by running away upward.
-            ratio = 1 / (trust * (simulated + 1) / (direct[:, moved] + 1) + 1 - trust)
-            targets = (sums[:, moved].mean(-1) + 1) * ratio - 1
-            kept[moved] = copies(tilt(sums[:, moved], targets), sums[0, moved])
+            ratio = 1 / (trust * (simulated if usual is None else usual + 1) / direct + 1 - trust)
+            kept[moved] = copies(tilt(sums[:, moved], simulated * ratio - 1), sums[0, moved])
         return _sources(kept)
 
     def _in_usual_times(self, players: np.ndarray) -> np.ndarray | None:
@@ -112,7 +109,7 @@ class _Reweighter:
         origin = plan.origin[players]
         pilot = plan._replace(
             sides=devices.take(plan.sides, players),
-            calendars=[_repeated(calendar, plan.origin.max(), self._reach)],
+            calendars=[_repeated(calendar, plan.origin.max(), self._reach, self._span)],
             origin=origin,
             end=origin + self._span,
             keys=plan.keys[players],

@@ -1,7 +1,7 @@
 """Sums of simulated activities, taken on the device as they come, so that no path is stored.
 
-Each path of a block has a cell for its whole horizon, one for the early part of it, and one for
-every day. A cell holds each of `quantities`, with marks in ticks, and then the days with activity.
+Each path of a block has a cell for its whole horizon and one for every day. A cell holds each of
+`quantities`, with marks in ticks, and then the days with activity.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,13 +67,8 @@ class Population:
         return np.moveaxis(self._rollout.plan.team.total(self._cells) * self._ticks, -1, 0)
 
 
-class Resampling(NamedTuple):
-    """Replaces some of each start's paths with copies of others."""
-
-    early: float
-    sources: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    """Takes the starts, their (quantities, starts, paths) sums, and those over the `early` part of
-    the horizon. Gives the (starts, paths) paths to copy."""
+Resampling = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From starts and their (quantities, starts, paths) sums, the path to copy into each place."""
 
 
 class _Shape(NamedTuple):
@@ -88,7 +83,7 @@ class _Shape(NamedTuple):
 class _Cells(NamedTuple):
     """Each is (arms, jobs, cells, channels), flattened."""
 
-    spans: Float[Array, " whole_and_early"]
+    whole: Float[Array, " whole"]
     days: Float[Array, " days"]
 
 
@@ -97,15 +92,15 @@ def _add(
     cells: _Cells,
     drawn: Drawn,
     jobs: Jobs,
-    bounds: tuple[Float[Tensor, " days"], Float[Tensor, ""]],
+    edges: Float[Tensor, " days"],
     smooth: bool,
     shape: _Shape,
     team: Team,
 ) -> _Cells:
-    """Count some jobs' activities. `bounds` has the days' beginnings and the early part's end."""
+    """Count some jobs' activities. `edges` are the days' beginnings."""
 
     def add(own: tuple[_Cells, Drawn], shared: tuple[Jobs, Any]) -> tuple[_Cells, None]:
-        (cells, drawn), (jobs, (edges, early)) = own, shared
+        (cells, drawn), (jobs, edges) = own, shared
         lanes, marks = drawn.job.shape[1], drawn.expected.shape[1]
         day = jnp.searchsorted(edges[1:], drawn.origin + drawn.time, "right", method="scan")
         again = (drawn.previous >= 0) & (drawn.origin + drawn.previous >= edges[day])
@@ -115,15 +110,15 @@ def _add(
         arm = jnp.arange(lanes, dtype=jnp.int32)[None] * shape.arms // lanes
         path = arm * shape.jobs + drawn.job - jobs.first
 
-        def counted(flat: Array, cell: Array, wanted: Any = True) -> Array:
+        def counted(flat: Array, cell: Array) -> Array:
             rows = flat.reshape(-1, shape.channels)
-            cell = jnp.where(drawn.started & jobs.holds(drawn.job) & wanted, cell, len(rows))
+            cell = jnp.where(drawn.started & jobs.holds(drawn.job), cell, len(rows))
             return rows.at[cell].add(jnp.stack([*amounts, ~again], -1), mode="drop").ravel()
 
-        spans = counted(counted(cells.spans, 2 * path), 2 * path + 1, drawn.time < early)
-        return _Cells(spans, counted(cells.days, shape.days * path + day)), None
+        days = counted(cells.days, shape.days * path + day)
+        return _Cells(counted(cells.whole, path), days), None
 
-    return team.each(add, (cells, drawn), (jobs, bounds))[0]
+    return team.each(add, (cells, drawn), (jobs, edges))[0]
 
 
 @devices.compiled("shape", "size", hot=True)
@@ -153,7 +148,7 @@ class _Sheet:
         self.team, self.block, self.shape = rollout.team, block, shape
         size = self.team.size * shape.arms * shape.jobs * shape.channels
         divided = self.team.divided(1)
-        self.cells = _Cells(*(jnp.zeros(size * n, real(), device=divided) for n in (2, shape.days)))
+        self.cells = _Cells(*(jnp.zeros(size * n, real(), device=divided) for n in (1, shape.days)))
         self._ticks = _ticks(rollout.engine.scaler)
         turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.team.size)
         self.paths = np.arange(rollout.plan.paths)
@@ -161,13 +156,13 @@ class _Sheet:
         """(arms, starts, 1): where each start's first path is, on its own device."""
         self._places = device * shape.arms * shape.jobs + self._first + self.paths
 
-    def add(self, drawn: Drawn, bounds: Any, smooth: bool) -> None:
-        self.cells = _add(self.cells, drawn, self.block.jobs, bounds, smooth, self.shape, self.team)
+    def add(self, drawn: Drawn, edges: Any, smooth: bool) -> None:
+        self.cells = _add(self.cells, drawn, self.block.jobs, edges, smooth, self.shape, self.team)
 
     def sums(self) -> np.ndarray:
-        """(2, quantities, arms, starts, paths): over the horizon, and over its early part."""
-        spans = np.asarray(self.cells.spans).reshape(-1, 2, self.shape.channels)[..., :-1]
-        sums = np.ascontiguousarray(spans[self._places].transpose(3, 4, 0, 1, 2))
+        """(quantities, arms, starts, paths), over the horizon."""
+        whole = np.asarray(self.cells.whole).reshape(-1, self.shape.channels)[self._places, :-1]
+        sums = np.ascontiguousarray(np.moveaxis(whole, -1, 0))
         if not np.isfinite(sums).all():
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]
@@ -200,13 +195,12 @@ def by_block(
     edges = np.zeros(1) if population is None else population.edges[:-1] - rollout.base
     shape = _shape(rollout.plan, len(edges), len(quantities(rollout.engine.schema)) + 1)
     edges = devices.pad(edges / unit, shape.days, constant_values=np.inf)
-    early = resampling.early / unit if resampling else 0
-    bounds = rollout.team.copy((edges.astype(real()), np.asarray(early, real())))
+    edges = rollout.team.copy(edges.astype(real()))
 
     def finished(sheet: _Sheet) -> tuple[np.ndarray, Any]:
-        (sums, early_sums), sources = sheet.sums(), sheet.paths
+        sums, sources = sheet.sums(), sheet.paths
         if resampling:
-            sources = resampling.sources(sheet.block.starts, sums[:, 0], early_sums[:, 0])
+            sources = resampling(sheet.block.starts, sums[:, 0])
             sums = np.take_along_axis(sums, sources[None, None], -1)
         if population is not None:
             sheet.pool(population, sources)
@@ -220,7 +214,7 @@ def by_block(
                 continue
             if block.jobs not in sheets:
                 sheets[block.jobs] = _Sheet(rollout, block, shape)
-            sheets[block.jobs].add(drawn, bounds, smooth)
+            sheets[block.jobs].add(drawn, edges, smooth)
         return results
 
     return rollout.run(shape.jobs, consume)

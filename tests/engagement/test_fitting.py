@@ -271,4 +271,6 @@ def test_a_version_1_anchor_predicts_as_it_did():
     upgraded = anchor.Anchor(arrays["anchor.coefficients"], arrays["anchor.base"])
     observed = -8 * np.expm1(-((recent.time - recent.arrival) / 168 + 1 / 7) / 8)
     expected = recent.sums[1:, -1] / observed
-    np.testing.assert_allclose(anchor.predict(scaler, upgraded, recent), expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        anchor.predict(scaler, upgraded, recent, 336), 2 * expected, rtol=1e-5
+    )

@@ -23,7 +23,9 @@ def test_tilting_and_resampling_reach_the_target_means():
 def test_the_regression_learns_steady_players_rates():
     model, log = known("default"), past()
     coefficients = anchor.fit(model.fitted.engine, log)
-    predicted = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent)[0]
+    predicted = anchor.predict(
+        model.fitted.engine.scaler, coefficients, model.state(log).recent, 168
+    )[0]
     rates = np.diff(log.offsets) / (log.until - log.start[log.offsets[:-1]]) * 168
     assert np.corrcoef(predicted, rates)[0, 1] > 0.7
     assert predicted.sum() == pytest.approx(rates.sum(), rel=0.15)
@@ -33,7 +35,9 @@ def test_an_anchored_forecast_moves_toward_the_regression_and_stays_consistent()
     model, log = known("default"), past()
     coefficients = anchor.fit(model.fitted.engine, log)
     anchored = replace(model, fitted=replace(model.fitted, anchor=coefficients))
-    direct = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent)[0]
+    direct = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent, 168)[
+        0
+    ]
     plain, moved = (m.forecast(log, "7D", paths=100) for m in (model, anchored))
     distances = [np.abs(f.players["activities"] - direct).mean() for f in (plain, moved)]
     assert distances[1] < 0.8 * distances[0]
@@ -96,3 +100,13 @@ def test_marks_smoothed_over_their_hurdles_keep_their_means():
     difference = drawn - smooth
     assert (np.abs(difference.mean(1)) < 3.5 * difference.std(1) / np.sqrt(8000)).all()
     assert smooth[1].std() < drawn[1].std()
+
+
+def test_the_regression_levels_off_at_long_horizons_where_players_quit():
+    model, log = known("default"), past()
+    scaler, recent = model.fitted.engine.scaler, model.state(log).recent
+    fitted = anchor.fit(model.fitted.engine, log)
+    quitting = fitted._replace(base=np.array([1, 24, 1e3, 1e3]))  # Half go after each activity.
+    week, year, decade = (anchor.predict(scaler, quitting, recent, 168 * n) for n in (1, 52, 520))
+    assert (year >= week).all()
+    np.testing.assert_allclose(decade, year, rtol=0.01)
