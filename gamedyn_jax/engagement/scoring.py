@@ -128,7 +128,11 @@ class PlayerLikelihood:
             parts.append(
                 part._replace(owner=part.owner + first, node_owner=part.node_owner + first)
             )
-        self._frozen = jax.device_put(devices.join(parts))
+        frozen = devices.join(parts)
+        mass = frozen.node_weight * np.exp(frozen.node_logit + known[0, frozen.node_owner])
+        self._activities = np.bincount(frozen.owner, minlength=len(log.players)).astype(mass.dtype)
+        self._expected = np.bincount(frozen.node_owner, mass, len(log.players)).astype(mass.dtype)
+        self._frozen = jax.device_put(frozen)
         every = (True,) * (1 + 2 * engine.schema.columns)
         self._constants = np.array(_frozen_terms(list(known), self._frozen, *engine.statics, every))
 
@@ -143,7 +147,11 @@ class PlayerLikelihood:
             jnp.broadcast_to(x, self.players.shape) for x in {**self.effects, **effects}.values()
         ]
         given, schema = [name in effects for name in self.effects], self._engine.schema
-        marked = 1 + 2 * len(schema.marks)
+        marked, timing = 1 + 2 * len(schema.marks), 0.0
+        if given[0] and self._engine.spec.link == "exp":
+            # The effect scales the intensity, so two numbers a player stand for all their terms.
+            given[0], shift = False, rows[0] - self.effects["time"]
+            timing = self._activities * shift - self._expected * jnp.expm1(shift)
         changed = (*given[:marked], *(any(given[marked:]), False) * bool(schema.labels))
         terms = _frozen_terms(rows, self._frozen, *self._engine.statics, changed)
-        return sum(terms, jnp.asarray(self._constants[~np.array(changed)].sum(0)))
+        return sum(terms, jnp.asarray(self._constants[~np.array(changed)].sum(0)) + timing)
