@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 import jax
@@ -92,6 +92,13 @@ class Team:
         """Arrays that every host holds, whole on every device."""
         return self._put(tree, lambda _: self._sharding())
 
+    def stack(self, tree: Any) -> Any:
+        """Each host's own arrays, joined on their first axes and divided among the devices."""
+        if not self.devices:
+            return jax.device_put(tree)
+        place = partial(jax.make_array_from_process_local_data, self._sharding(AXIS))
+        return jax.tree.map(place, tree)
+
     def _put(self, tree: Any, sharding: Callable[[np.ndarray], Any]) -> Any:
         if not self.devices:
             return jax.device_put(tree)
@@ -106,7 +113,9 @@ class Team:
             return multihost_utils.process_allgather(tree, tiled=True)
         return jax.device_get(tree)
 
-    def each(self, function: Callable[[Any, Any], Any], split: Any, copied: Any) -> tuple[Any, Any]:
+    def each(
+        self, function: Callable[[Any, Any], Any], split: Any, copied: Any, axis: int = -1
+    ) -> tuple[Any, Any]:
         """Within `jit`, run `function` on each device. It takes and returns such a pair."""
         if not self.devices:
             return function(split, copied)
@@ -115,15 +124,15 @@ class Team:
             return jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), tree)
 
         def own(split: Any, copied: Any) -> tuple[Any, Any]:
-            split, copied = function(moved(split, 0, -1), copied)
-            return moved(split, -1, 0), copied
+            split, copied = function(moved(split, 0, axis), copied)
+            return moved(split, axis, 0), copied
 
         specs = PartitionSpec(AXIS), PartitionSpec()
         mapped = jax.shard_map(
             own, mesh=self.mesh, in_specs=specs, out_specs=specs, check_vma=False
         )
-        split, copied = mapped(moved(split, -1, 0), copied)
-        return moved(split, 0, -1), copied
+        split, copied = mapped(moved(split, axis, 0), copied)
+        return moved(split, 0, axis), copied
 
     def add(self, tree: Any) -> Any:
         """Within `each`, the sum over the devices."""

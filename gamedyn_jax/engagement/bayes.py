@@ -1,6 +1,6 @@
 """The likelihood as a part of NumPyro models: player effects alone, or the whole network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -81,6 +81,18 @@ def _by_player(covariates: Any, players: np.ndarray) -> pd.DataFrame:
     return numbers
 
 
+class _CentredNUTS(NUTS):
+    """Samples `centred`, but shows ArviZ the `model` that has the true log-likelihoods."""
+
+    def __init__(self, model: Callable, centred: Callable, **options: Any) -> None:
+        super().__init__(centred, **options)
+        self._shown = model
+
+    @property
+    def model(self) -> Callable:
+        return self._shown
+
+
 class EffectsModel:
     """A NumPyro model of player effects, with the network fixed. Its observed site is "players".
 
@@ -153,6 +165,10 @@ class EffectsModel:
     def __call__(self) -> None:
         numpyro.factor("players", self.likelihood(self.sample()))
 
+    def _centred(self) -> None:
+        """The model less each player's fitted term: float32 cannot resolve a sum of millions."""
+        numpyro.factor("players", self.likelihood(self.sample()) - self.likelihood({}))
+
     def kernel(self, **options: Any) -> NUTS:
         """NUTS that starts at about the posterior's scales, which saves most of the warm-up."""
         pooled = 1 / (1 + (self._information * (1 - self._centring)).sum(1))
@@ -165,7 +181,7 @@ class EffectsModel:
             sizes = (self.covariates**2).mean().replace(0, 1).to_numpy()
             variances["effect_slope"] = pooled[:, None] / sizes
         start = {"inverse_mass_matrix": ravel_pytree(variances)[0], "init_strategy": init_to_mean}
-        return NUTS(self, **(start | options))
+        return _CentredNUTS(self, self._centred, **(start | options))
 
     def log_density(self) -> LogDensity:
         """The posterior for BlackJAX. Its `parameters` gives every site's value, by name."""
@@ -175,7 +191,7 @@ class EffectsModel:
         }
         position, sites = ravel_pytree(origin)
         return LogDensity(
-            jax.jit(lambda position: -potential_energy(self, (), {}, sites(position))),
+            jax.jit(lambda position: -potential_energy(self._centred, (), {}, sites(position))),
             position,
             jax.jit(lambda position: constrain_fn(self.sample, (), {}, sites(position), True)),
         )

@@ -168,7 +168,7 @@ def plan_ahead(
 
 def _shares(counts: np.ndarray, widest: int) -> np.ndarray:
     """(players, k): the share of each player's paths with each count, and a last column of none."""
-    counts = np.minimum(counts, widest - 1).astype(np.int64)
+    counts = np.minimum(np.ceil(counts), widest - 1).astype(np.int64)
     width = counts.max() + 2
     cells = (counts + width * np.arange(len(counts))[:, None]).ravel()
     shares = np.bincount(cells, minlength=width * len(counts)) / counts.shape[1]

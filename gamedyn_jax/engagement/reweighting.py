@@ -1,7 +1,8 @@
 """Resamples each player's simulated paths so that their means move toward the direct regression.
 
 Every path that comes out is a path of the model, so days, segments and intervals stay consistent.
-Shifting the player's intensity instead can tip quick returns into a runaway.
+Shifting the player's intensity instead can tip quick returns into a runaway. Where nearly all of a
+player's paths have run away by themselves, the calmest are scaled down.
 """
 
 from dataclasses import replace
@@ -23,6 +24,14 @@ _BUSY = 5.0
 _LEAST = 0.5
 """Players with fewer expected activities are left as they are."""
 _PILOT_PATHS = 64
+_RUNAWAY = 1.5
+"""Paths are scaled down where even the calmest tenth exceed their target this many times."""
+
+
+def calmest(sums: np.ndarray) -> np.ndarray:
+    """The mean of the lowest tenth of the paths, which is as low as resampling goes."""
+    tenth = sums.shape[-1] // 10
+    return np.partition(sums, tenth)[..., :tenth].mean(-1)
 
 
 def tilt(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -31,8 +40,11 @@ def tilt(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
     `sums` is (quantities, players, paths). The first quantity is matched most closely.
     """
     mean, deviation = sums.mean(-1), sums.std(-1) + 1e-9
-    x = np.moveaxis((sums - mean[..., None]) / deviation[..., None], 0, 1)
-    goal = np.clip((targets - mean) / deviation, -2, 1).T[..., None]
+    targets = np.minimum(targets, mean + deviation)
+    # Measured against runaways, the differences among the other paths would vanish.
+    unit = np.minimum(deviation, 2 * np.abs(targets) + 5)
+    x = np.moveaxis((sums - mean[..., None]) / unit[..., None], 0, 1)
+    goal = ((targets - mean) / unit).T[..., None]
     ridge = np.diag([0.003] + [0.05] * (len(sums) - 1))
     slope = np.zeros(goal.shape)
     for _ in range(12):
@@ -71,35 +83,41 @@ def _repeated(calendar: Calendar, now: float, reach: float, span: float) -> Cale
 
 def resampling(fitted: Fitted, state: State, plan: Plan) -> tally.Resampling | None:
     """How to resample a plan of one arm, where the model and the plan allow it."""
-    span, reach = float(plan.end[0] - plan.origin[0]), anchor.reach_of(fitted.engine.scaler)
     unknown = np.isnan(fitted.anchor.coefficients).any(-1).all()
-    if plan.paths < FEWEST_PATHS or span < 0.49 * reach or unknown:
+    if plan.paths < FEWEST_PATHS or unknown:
         return None
-    return _Reweighter(fitted, state, plan, span).sources
+    return _Reweighter(fitted, state, plan).choose
 
 
 class _Reweighter:
-    def __init__(self, fitted: Fitted, state: State, plan: Plan, span: float) -> None:
+    def __init__(self, fitted: Fitted, state: State, plan: Plan) -> None:
         self.engine, self.plan, scaler = fitted.engine, plan, fitted.engine.scaler
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
-        self._span, self._reach = span, anchor.reach_of(scaler)
-        self._direct = anchor.predict(scaler, fitted.anchor, state.recent, span)
+        self._span, self._reach = float(plan.end[0] - plan.origin[0]), anchor.reach_of(scaler)
+        self._direct = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
+        # The regression knows neither the weekday nor the hour.
+        self._trust = _TRUST * min(2 * self._span / self._reach, 1)
 
-    def sources(self, players: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    def choose(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
         """A `tally.Resampling` that moves the players' means toward the regression's."""
+        kept, scales = np.ones(sums.shape[1:], np.int64), np.ones(sums.shape[:2])
         sums = sums[: len(self._units)] / self._units[..., None]
         direct, simulated = self._direct[:, players], sums.mean(-1)
         size = np.maximum(direct[0], simulated[0])
         moved = np.flatnonzero(size > _LEAST)
-        kept = np.ones(sums.shape[1:], np.int64)
         if len(moved):
-            direct, simulated = direct[:, moved] + 1, simulated[:, moved] + 1
+            sums, direct, simulated = sums[:, moved], direct[:, moved] + 1, simulated[:, moved] + 1
             usual = self._in_usual_times(players[moved])
-            trust = _TRUST * size[moved] / (size[moved] + _BUSY)
+            trust = self._trust * size[moved] / (size[moved] + _BUSY)
             # A harmonic mean, as either side errs most by running away upward.
             ratio = 1 / (trust * (simulated if usual is None else usual + 1) / direct + 1 - trust)
-            kept[moved] = copies(tilt(sums[:, moved], simulated * ratio - 1), sums[0, moved])
-        return _sources(kept)
+            targets, lowest = simulated * ratio - 1, calmest(sums)
+            kept[moved] = copies(tilt(sums, np.maximum(targets, lowest)), sums[0])
+            share = (targets + 1) / (lowest + 1)
+            share[share * _RUNAWAY > 1] = 1
+            scales[:, moved] = share[0]  # A category's labels go with the activities.
+            scales[: len(sums), moved] = share
+        return tally.Choice(_sources(kept), scales)
 
     def _in_usual_times(self, players: np.ndarray) -> np.ndarray | None:
         """The players' means if the calendar went on as before, so that its effects are kept."""

@@ -67,8 +67,17 @@ class Population:
         return np.moveaxis(self._rollout.plan.team.total(self._cells) * self._ticks, -1, 0)
 
 
-Resampling = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From starts and their (quantities, starts, paths) sums, the path to copy into each place."""
+class Choice(NamedTuple):
+    """Which paths stand for each start."""
+
+    sources: np.ndarray
+    """(starts, paths): the path to copy into each place."""
+    scales: np.ndarray
+    """(quantities, starts): what the copies are multiplied by."""
+
+
+Resampling = Callable[[np.ndarray, np.ndarray], Choice]
+"""Chooses from starts and their (quantities, starts, paths) sums."""
 
 
 class _Shape(NamedTuple):
@@ -123,16 +132,22 @@ def _add(
 
 @devices.compiled("shape", "size", hot=True)
 def _pooled(
-    cells: Array, moves: Int[Tensor, "2 jobs"], size: int, shape: _Shape, team: Team
+    cells: Array,
+    moves: Int[Tensor, "2 jobs"],
+    scales: Float[Tensor, "channels jobs"],
+    size: int,
+    shape: _Shape,
+    team: Team,
 ) -> Float[Array, "size days channels"]:
-    """Add the cells of each path in `moves[0]` to the row in `moves[1]`."""
+    """Add the scaled cells of each path in `moves[0]` to the row in `moves[1]`."""
 
-    def pool(own: tuple[Array, Array], _: Any) -> tuple[None, Array]:
+    def pool(own: tuple[Array, ...], _: Any) -> tuple[None, Array]:
         cells, (source, target) = own[0].reshape(-1, shape.days, shape.channels), own[1]
         rows = jnp.zeros((size, *cells.shape[1:]), cells.dtype)
-        return None, team.add(rows.at[target].add(cells[source], mode="drop"))
+        scaled = cells[source] * own[2].T[:, None]
+        return None, team.add(rows.at[target].add(scaled, mode="drop"))
 
-    return team.each(pool, (cells, moves), None)[1]
+    return team.each(pool, (cells, moves, scales), None)[1]
 
 
 def _shape(plan: Plan, days: int, channels: int) -> _Shape:
@@ -167,15 +182,18 @@ class _Sheet:
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]
 
-    def pool(self, population: Population, sources: np.ndarray) -> None:
-        """Add the (starts, paths) `sources` to their groups' sums."""
+    def pool(self, population: Population, choice: Choice) -> None:
+        """Add the chosen paths to their groups' sums."""
         groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
         arms = self.shape.arms
         rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
         size = devices.bucket(rows.size, 256)
         moves = np.full((2, self.team.size * arms * self.shape.jobs), size, np.int32)
-        moves[:, self._places] = self._first + sources, rows[:, group]
-        pooled = _pooled(self.cells.days, self.team.split(moves), size, self.shape, self.team)
+        moves[:, self._places] = self._first + choice.sources, rows[:, group]
+        scales = np.ones((self.shape.channels, moves.shape[1]), real())
+        scales[:-1, self._places] = choice.scales[:, None, :, None]
+        chosen = self.team.split((moves, scales))
+        pooled = _pooled(self.cells.days, *chosen, size, self.shape, self.team)
         population.add(groups, np.asarray(pooled)[rows])
 
 
@@ -198,12 +216,13 @@ def by_block(
     edges = rollout.team.copy(edges.astype(real()))
 
     def finished(sheet: _Sheet) -> tuple[np.ndarray, Any]:
-        sums, sources = sheet.sums(), sheet.paths
+        sums, choice = sheet.sums(), Choice(sheet.paths, np.ones((1, 1)))
         if resampling:
-            sources = resampling(sheet.block.starts, sums[:, 0])
-            sums = np.take_along_axis(sums, sources[None, None], -1)
+            choice = resampling(sheet.block.starts, sums[:, 0])
+            sums = np.take_along_axis(sums, choice.sources[None, None], -1)
+            sums *= choice.scales[:, None, :, None]
         if population is not None:
-            sheet.pool(population, sources)
+            sheet.pool(population, choice)
         return sheet.block.starts, summary(sums)
 
     def consume(rounds: Rounds) -> list[tuple[np.ndarray, Any]]:

@@ -160,7 +160,7 @@ def log_density(
     team = Team.of(devices)
     points, steps = team.agreed(panel.schedule()), panel.levels - spec.warmup
     chosen = team.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
-    target = targets.make_target(panel, spec, points, chosen, team, fused=False)
+    target = targets.make_target(panel, spec, points, chosen, plan_for(spec, steps), team)
     start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
     start = off_the_wall(
         start, spec, lambda at: np.asarray(log_likelihood(at, panel, spec.coarse)).sum()

@@ -209,14 +209,14 @@ def _explore(
         rough = replace(spec, rational_paths=paths) if any(spec.rational) else spec
         size = max(int(np.searchsorted(cells, budget * spec.classes / rough.width)), 300)
         part = panel.select(np.sort(order[:size])) if size < len(order) else panel
-        if part is panel and rough == spec and target.mesh is None:
+        if part is panel and rough == spec and not target.team.devices:
             return part, Climber(target, tick)
-        return part, Climber(make_target(part, rough, points, target.priors), tick)
+        return part, Climber(make_target(part, rough, points, target.priors, target.plan), tick)
 
     part, climber = sample(SEARCH_CELLS, paths=2)
     position = _search(climber, starting_points(part, spec, points, rng))
     part, climber = sample(CURVATURE_CELLS, paths=min(spec.rational_paths, 4))
-    exact = part is panel and climber.target.spec == spec and target.mesh is None
+    exact = part is panel and climber.target.spec == spec and not target.team.devices
     mode, curvature = climber.polish(position, rounds=6 if exact else 2)
     # The curvature that a sample adds to the prior's, scaled up, stands for all the players'.
     if (scale := _decisions(target) / _decisions(climber.target)) != 1:

@@ -41,6 +41,8 @@ from gamedyn_jax.progression.utility import (
 TILE = 128
 # What the rest of the game is taken to be worth at most, when the parameters are not known yet.
 ASSUMED_VALUE = 100.0
+# The weight of the first level that a rough look-ahead leaves out.
+ROUGH_WEIGHT = 0.05
 # The JAX releases on which `_as_one_function` has been checked.
 FUSING_VERSIONS = ((0, 10),)
 
@@ -76,18 +78,25 @@ def plan_for(spec: Spec, steps: int, parameters: Parameters | None = None) -> Pl
 
 def lookahead(spec: Spec, steps: int, parameters: Parameters | None = None) -> int:
     """How many levels, the present one included, keep the rest worth under `spec.tolerance`."""
-    if spec.discount in (0, 1):
-        return steps if spec.discount else 1
-
-    def needed(worth: float) -> float:
-        return math.log(spec.tolerance / worth) / math.log(spec.discount)
-
-    length = math.ceil(needed(ASSUMED_VALUE))
-    if length < steps and parameters is not None and not is_traced(parameters):
-        bound = _value_bound(parameters, spec, steps)
-        while length < min(steps, needed(max(bound, ASSUMED_VALUE))):
+    length = _levels_until(spec.tolerance / ASSUMED_VALUE, spec, steps)
+    if spec.discount and length < steps and parameters is not None and not is_traced(parameters):
+        bound = max(_value_bound(parameters, spec, steps), ASSUMED_VALUE)
+        while length < _levels_until(spec.tolerance / bound, spec, steps):
             length *= 2
     return min(length, steps)
+
+
+def rough_lookahead(spec: Spec, steps: int) -> int:
+    """A look-ahead to search for the mode by, where that saves half of the work or more."""
+    exact, rough = lookahead(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
+    return rough if 2 * rough <= exact else exact
+
+
+def _levels_until(weight: float, spec: Spec, steps: int) -> int:
+    """How many of `steps` levels it takes for the discount to fall to `weight`."""
+    if spec.discount in (0, 1):
+        return steps if spec.discount else 1
+    return min(math.ceil(math.log(weight) / math.log(spec.discount)), steps)
 
 
 def _value_bound(parameters: Parameters, spec: Spec, steps: int) -> float:
@@ -266,8 +275,14 @@ def _solve_tile(
         within = (level >= step) & (level <= until)
         future = jnp.where(level < until, spec.discount * option_value(value), 0)
         reach = spec.discount * play_probability(value)
-        return jnp.where(within, flow("gain", tastes["gain"]) + future, value), {
-            name: jnp.where(within, flow_slope(name) + reach * slope, slope)
+        now, weight = flow("gain", tastes["gain"]), 1.0
+        if length < steps:
+            # Where the look-ahead is cut, a last level that is worth playing goes on for ever.
+            weight = jnp.where(
+                (level == until) & (level < steps) & (now > 0), 1 / (1 - spec.discount), 1.0
+            )
+        return jnp.where(within, weight * now + future, value), {
+            name: jnp.where(within, weight * flow_slope(name) + reach * slope, slope)
             for name, slope in slopes.items()
         }
 

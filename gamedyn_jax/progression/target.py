@@ -8,16 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gamedyn_jax.core.devices import bucket
-from gamedyn_jax.core.sharding import ALONE, AXIS, Team
+from gamedyn_jax.core.sharding import ALONE, Team
 from gamedyn_jax.progression.likelihood import Data, player_log_likelihood
 from gamedyn_jax.progression.packing import decision_counts, pack, padded_size
 from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.progression.parameters import Parameters
 from gamedyn_jax.progression.priors import Priors, constrain
-from gamedyn_jax.progression.solver import Plan, lookahead
+from gamedyn_jax.progression.solver import Plan
 from gamedyn_jax.progression.spec import Spec
 
 # A device works through its players in shards of at most this many decisions, to bound memory.
@@ -30,7 +29,7 @@ class Target:
     """Everything that the log density needs, as arguments, so that new data needs no compiling.
 
     Attributes:
-        shards: Packed panels stacked on a leading axis, which `mesh` divides among devices.
+        shards: Packed panels stacked on a leading axis, which `team` divides among devices.
         offset: Taken from each player's term before summing, so that float32 can resolve small
             changes in a large total.
     """
@@ -40,7 +39,7 @@ class Target:
     offset: Array
     spec: Spec
     plan: Plan = field(metadata={"static": True})
-    mesh: Mesh | None = field(metadata={"static": True})
+    team: Team
 
     @property
     def steps(self) -> int:
@@ -53,8 +52,8 @@ def make_target(
     spec: Spec,
     points: np.ndarray,
     priors: Priors,
+    plan: Plan,
     team: Team = ALONE,
-    fused: bool = True,
 ) -> Target:
     """Pack this host's players, dealt out by depth so that shards weigh the same."""
 
@@ -70,34 +69,18 @@ def make_target(
     size = bucket(players), padded_size(decisions)
     packed = [pack(panel.select(member), spec, points, size) for member in members]
     stacked = jax.tree.map(lambda *fields: np.stack(fields), *packed)
-    mesh = team.mesh
-    place: Any = jax.device_put
-    if mesh:
-        sharding = NamedSharding(mesh, PartitionSpec(AXIS))
-        place = partial(jax.make_array_from_process_local_data, sharding)
-        priors = jax.device_get(priors)
-    data, offset = jax.tree.map(place, (stacked, np.zeros_like(stacked.moments.count)))
-    plan = Plan(lookahead(spec, panel.levels - spec.warmup), fused)
-    return Target(priors, data, offset, spec, plan, mesh)
-
-
-def _on_devices(function: Any, mesh: Mesh | None, result: PartitionSpec) -> Any:
-    """`function(parameters, shards)` on each device's own shards."""
-    if mesh is None:
-        return function
-    specs = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result, check_vma=False)
+    data, offset = team.stack((stacked, np.zeros_like(stacked.moments.count)))
+    return Target(
+        jax.device_get(priors) if team.devices else priors, data, offset, spec, plan, team
+    )
 
 
 def _sum_over_shards(function: Any, parameters: Parameters, target: Target) -> Any:
-    def local_sum(parameters: Parameters, shards: tuple[Data, Array]) -> Any:
+    def own_sum(shards: tuple[Data, Array], parameters: Parameters) -> tuple[None, Any]:
         each = lax.map(lambda shard: function(parameters, *shard), shards)
-        total = jax.tree.map(lambda terms: terms.sum(0), each)
-        return total if target.mesh is None else lax.psum(total, AXIS)
+        return None, target.team.add(jax.tree.map(lambda terms: terms.sum(0), each))
 
-    return _on_devices(local_sum, target.mesh, PartitionSpec())(
-        parameters, (target.shards, target.offset)
-    )
+    return target.team.each(own_sum, (target.shards, target.offset), parameters, axis=0)[1]
 
 
 def _shard_total(target: Target, parameters: Parameters, data: Data, offset: Array) -> Array:
@@ -131,12 +114,12 @@ density_and_gradient = jax.jit(jax.value_and_grad(log_density))
 
 @jax.jit
 def _terms_at(position: Array, target: Target) -> tuple[Array, Array]:
-    def terms(parameters: Parameters, shards: Data) -> Array:
+    def terms(shards: Data, parameters: Parameters) -> tuple[Array, None]:
         term = partial(player_log_likelihood, parameters, spec=target.spec, plan=target.plan)
-        return lax.map(term, shards)
+        return lax.map(term, shards), None
 
     parameters, _ = constrain(position, target.priors, target.spec, target.steps)
-    each = _on_devices(terms, target.mesh, PartitionSpec(AXIS))(parameters, target.shards)
+    each = target.team.each(terms, target.shards, parameters, axis=0)[0]
     return each, each.sum()
 
 
