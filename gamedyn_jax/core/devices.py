@@ -97,8 +97,9 @@ def join(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *trees)
 
 
-def map_chunks(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
+def map_chunks(function: Callable[[Any], Any], tree: Any, size: int | None = None) -> Any:
     """Apply a compiled `function` to `tree` in pieces of its last axis, all of one shape."""
+    size = size or lanes(cpu=28 * LANES, accelerator=1 << 18)
     total = jax.tree.leaves(tree)[0].shape[-1]
     results = []
     for begin in range(0, max(total, 1), size):

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from gamedyn_jax.core.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _BODY = "settings.json"
 """Settings are an array of bytes: the header, where version 1 has them, is limited to 100 MB."""
 
@@ -25,7 +25,7 @@ class Stored(NamedTuple):
     kind: str
     settings: dict[str, Any]
     arrays: dict[str, np.ndarray]
-    version: int = FORMAT_VERSION
+    version: int
 
 
 @contextmanager

@@ -81,7 +81,19 @@ def fit_bg_nbd(histories: Histories) -> BetaGeometric:
 
 
 def expected_activities(model: BetaGeometric, histories: Histories, span: float) -> np.ndarray:
-    """Each player's expected activities in the next `span`.
+    """Each player's expected activities in the next `span`."""
+    return chance_present(model, histories) * expected_if_present(model, histories, span)
+
+
+def chance_present(model: BetaGeometric, histories: Histories) -> np.ndarray:
+    """The chance that each player has not quit."""
+    return expit(-_log_odds_gone(model, histories))
+
+
+def expected_if_present(
+    model: BetaGeometric, histories: Histories, span: np.ndarray | float
+) -> np.ndarray:
+    """The activities expected of players who have not quit, within a span or a column of spans.
 
     The published hypergeometric form overflows for players with hundreds of activities. This
     averages the expectation given the chance of quitting, p, over p's posterior instead.
@@ -90,13 +102,13 @@ def expected_activities(model: BetaGeometric, histories: Histories, span: float)
     nodes, weights = np.polynomial.legendre.leggauss(48)
     distinct, index = np.unique(repeats, return_inverse=True)
     exposure = span / (model.scale + age)
-    expected = np.zeros(len(repeats))
+    expected = np.zeros(exposure.shape)
     for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
         chance = np.maximum(betaincinv(model.quit, model.stay + distinct, node), 1e-100)[index]
         expected -= (
             weight * np.expm1(-(model.shape + repeats) * np.log1p(chance * exposure)) / chance
         )
-    return expit(-_log_odds_gone(model, histories)) * expected
+    return expected
 
 
 def _log_odds_gone(model: BetaGeometric, histories: Histories) -> np.ndarray:

@@ -207,10 +207,7 @@ def what_if(
     calendars = [state.calendar, _future_of(other, state)]
     plan = plan._replace(sides=[*plan.sides] * 2, calendars=calendars)
     edges = state.clock.day_edges(*extent(plan))
-    rollout = Rollout(engine, plan)
-    population = tally.Population(rollout, edges, codes, len(labels))
-    tally.by_block(rollout, lambda _: None, population)
-    sums = np.moveaxis(population.sums()[:-1], 0, -2)
+    sums = np.moveaxis(tally.by_group(Rollout(engine, plan), edges, codes, len(labels)), 0, -2)
     quantity = pd.Index(tally.quantities(engine.schema), name="quantity")
     day = pd.Index(state.clock.show(edges[:-1]), name="day")
 

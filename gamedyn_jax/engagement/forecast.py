@@ -60,10 +60,9 @@ class Forecast:
         fitted, _, plan = self._source
         codes, labels = segment_codes(segments, self.players["player"].to_numpy(), plan.team)
         if self._sums is None:
-            rollout = Rollout(fitted.engine, plan)
-            population = tally.Population(rollout, extent(plan), codes, len(labels))
-            tally.by_block(rollout, lambda _: None, population, resampling(*self._source))
-            sums = population.sums()[:-1, 0, :, 0].swapaxes(0, 1)
+            rollout, choose = Rollout(fitted.engine, plan), resampling(*self._source)
+            sums = tally.by_group(rollout, extent(plan), codes, len(labels), choose)
+            sums = sums[:, 0, :, 0].swapaxes(0, 1)
         else:
             sums = np.zeros((len(labels), *self._sums.shape[:-1]))
             np.add.at(sums, codes, np.moveaxis(self._sums, -1, 0))

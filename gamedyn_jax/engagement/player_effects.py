@@ -1,5 +1,7 @@
 """Player effects with the network fixed: their likelihood, their prior and their estimates."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -24,14 +26,20 @@ _PRIOR_SCALES = np.geomspace(0.02, 3, 60)
 _NEWTON_STEPS = 4
 
 
-class Frozen(NamedTuple):
-    """A log's likelihood terms before player effects are added to their logits."""
+class Events(NamedTuple):
+    """The scored activities of a `Frozen`."""
 
     owner: Int[Tensor, " activities"]
     logit: Float[Tensor, " activities"]
     outputs: marks.Outputs
     values: Float[Tensor, "columns activities"]
     censored: Bool[Tensor, " activities"]
+
+
+class Frozen(NamedTuple):
+    """A log's likelihood terms before player effects are added to their logits."""
+
+    events: Events
     node_owner: Int[Tensor, " nodes"]
     node_logit: Float[Tensor, " nodes"]
     node_weight: Float[Tensor, " nodes"]
@@ -86,40 +94,26 @@ def freeze(
             np.bincount(key, (nodes.weight * np.exp(logits, dtype=float)).ravel())[used]
             / weight[used]
         )
-    at_events = devices.take((owner, seen.logit, seen.outputs, rows.values, rows.censored), scored)
+    events = Events(owner, seen.logit, seen.outputs, rows.values, rows.censored)
     at_nodes = ((used // bins).astype(np.int32), merged.astype(real()), weight[used].astype(real()))
-    return Frozen._make(at_events + at_nodes)
+    return Frozen(devices.take(events, scored), *at_nodes)
 
 
-def _time_term(
-    effect: Float[Array, " players"], frozen: Frozen, spec: Spec, scales: Scales
-) -> Array:
-    """Each player's log-likelihood of their activities' times."""
-    at_events = intensity.log_rate(frozen.logit + effect[frozen.owner], spec) - scales.log_unit
-    at_nodes = frozen.node_weight * intensity.rate(
-        frozen.node_logit + effect[frozen.node_owner], spec
-    )
-    return jax.ops.segment_sum(at_events, frozen.owner, len(effect)) - jax.ops.segment_sum(
-        at_nodes, frozen.node_owner, len(effect)
-    )
-
-
-def _column_term(
-    column: int,
-    effects: Float[Array, "logits players"],
-    frozen: Frozen,
+def _event_terms(
+    effects: Float[Array, "behaviours activities"],
+    events: Events,
+    spec: Spec,
     schema: Schema,
     scales: Scales,
-) -> list[Float[Array, " players"]]:
-    """Each player's log-likelihood of one mark's hurdle and size, or of the category and zero."""
-    outputs = frozen.outputs[column]
-    outputs = jnp.concatenate(
-        [outputs[: len(effects)] + effects[:, frozen.owner], outputs[len(effects) :]]
-    )
-    own = marks.column_terms(
-        column, outputs, frozen.values[column], frozen.censored, schema, scales
-    )
-    return [jax.ops.segment_sum(term, frozen.owner, effects.shape[1]) for term in own]
+) -> list[Float[Array, " activities"]]:
+    """Each activity's log intensity, then each mark's hurdle and size, or the category and zero."""
+    found = [intensity.log_rate(events.logit + effects[0], spec) - scales.log_unit]
+    for column, own in enumerate(marks.split_logits(effects[1:], schema)):
+        outputs = events.outputs[column]
+        outputs = jnp.concatenate([outputs[: len(own)] + own, outputs[len(own) :]])
+        values = events.values[column]
+        found += marks.column_terms(column, outputs, values, events.censored, schema, scales)
+    return found
 
 
 def terms(
@@ -129,50 +123,60 @@ def terms(
     schema: Schema,
     scales: Scales,
 ) -> list[Float[Array, " players"]]:
-    """Each player's log-likelihood of their times, then `_column_term` of each column."""
-    columns = enumerate(marks.split_logits(effects[1:], schema))
-    others = [
-        x for column, own in columns for x in _column_term(column, own, frozen, schema, scales)
-    ]
-    return [_time_term(effects[0], frozen, spec, scales), *others]
+    """Each player's sums of `_event_terms`, with the integral taken from the first."""
+    total = partial(jax.ops.segment_sum, num_segments=effects.shape[1])
+    each = _event_terms(effects[:, frozen.events.owner], frozen.events, spec, schema, scales)
+    time, *others = (total(term, frozen.events.owner) for term in each)
+    rates = intensity.rate(frozen.node_logit + effects[0, frozen.node_owner], spec)
+    return [time - total(frozen.node_weight * rates, frozen.node_owner), *others]
+
+
+def _two_slopes(total: Callable[[Array], Array], at: Array) -> Array:
+    """The gradient and minus the curvature, of a sum in which each entry has a term to itself."""
+    gradient, product = jax.jvp(jax.grad(total), (at,), (jnp.ones_like(at),))
+    return jnp.stack([gradient, -product])
 
 
 @devices.compiled("spec")
-def _slopes(
-    effects: Float[Array, "behaviours players"],
-    frozen: Frozen,
-    spec: Spec,
-    schema: Schema,
-    scales: Scales,
-) -> tuple[Array, Array]:
-    """The log-likelihood's gradient in each effect, and minus its curvature."""
-
-    def total(effects: Array) -> Array:
-        return jnp.stack(terms(effects, frozen, spec, schema, scales)).sum()
-
-    # Each effect but a category's has a term to itself, so one product gives all their curvatures.
-    gradient, product = jax.jvp(jax.grad(total), (effects,), (jnp.ones_like(effects),))
-    # A mixture can curve the wrong way. This floor keeps every Newton step within one unit.
-    curvature = jnp.maximum(-product, jnp.abs(gradient))
-    if schema.labels:
-        labels = len(schema.labels)
-        shares = jax.nn.softmax(frozen.outputs[-1] + effects[-labels:, frozen.owner], 0)
+def _event_slopes(
+    chunk: tuple[Array, Events], spec: Spec, schema: Schema, scales: Scales
+) -> Float[Array, "2 behaviours activities"]:
+    effects, events = chunk
+    found = _two_slopes(
+        lambda at: jnp.stack(_event_terms(at, events, spec, schema, scales)).sum(), effects
+    )
+    if labels := len(schema.labels):
+        shares = jax.nn.softmax(events.outputs[-1] + effects[-labels:], 0)
         # Twice the diagonal bounds a softmax's Hessian, so that separate steps cannot overshoot.
-        spread = 2 * shares * (1 - shares) * ~jnp.isnan(frozen.values[-1:])
-        curvature = curvature.at[-labels:].set(
-            jax.ops.segment_sum(spread.T, frozen.owner, effects.shape[1]).T
-        )
-    return gradient, curvature
+        spread = 2 * shares * (1 - shares) * ~jnp.isnan(events.values[-1:])
+        found = found.at[1, -labels:].set(spread)
+    return found
+
+
+@devices.compiled("spec")
+def _node_slopes(logits: Float[Array, " nodes"], spec: Spec) -> Float[Array, "2 nodes"]:
+    return _two_slopes(lambda at: -intensity.rate(at, spec).sum(), logits)
 
 
 def slopes(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:
     """(2, behaviours, owners): the gradient in each of `effects`, and minus the curvature."""
-    owners = effects.shape[1]
-    activities, nodes = (devices.bucket(len(x), 4096) for x in (frozen.owner, frozen.node_owner))
-    padded = Frozen(*devices.pad(frozen[:5], activities), *devices.pad(frozen[5:], nodes))
-    padded.owner[len(frozen.owner) :] = owners
-    effects = devices.pad(effects.astype(real()), devices.bucket(owners + 1, 4096))
-    return np.array(jax.device_get(_slopes(effects, padded, *engine.statics)))[..., :owners]
+    effects = effects.astype(real())
+
+    def total(values: np.ndarray, owner: np.ndarray) -> np.ndarray:
+        rows = values.reshape(np.prod(values.shape[:-1]), -1)
+        sums = [np.bincount(owner, row, effects.shape[1]) for row in rows]
+        return np.array(sums, float).reshape(*values.shape[:-1], -1)
+
+    events = effects[:, frozen.events.owner], frozen.events
+    at_events = devices.map_chunks(lambda own: _event_slopes(own, *engine.statics), events)
+    logits = frozen.node_logit + effects[0, frozen.node_owner]
+    at_nodes = devices.map_chunks(lambda own: _node_slopes(own, engine.spec), logits)
+    found = total(at_events, frozen.events.owner)
+    found[:, 0] += total(at_nodes * frozen.node_weight, frozen.node_owner)
+    # A mixture can curve the wrong way. This floor keeps every Newton step within one unit.
+    sized = slice(len(effects) - len(engine.schema.labels))
+    found[1, sized] = np.maximum(found[1, sized], np.abs(found[0, sized]))
+    return found
 
 
 def _fit_prior(gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:

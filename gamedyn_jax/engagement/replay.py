@@ -127,6 +127,4 @@ def at_nodes(
     def evaluate(chunk: Nodes) -> tuple[Array, Array]:
         return _logits((*devices.take(table, chunk.row), chunk.offset), *engine.statics)
 
-    return devices.map_chunks(
-        evaluate, nodes, devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 18)
-    )
+    return devices.map_chunks(evaluate, nodes)

@@ -14,6 +14,7 @@ from gamedyn_jax.core import devices
 from gamedyn_jax.engagement import anchor, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.outside_events import Calendar
+from gamedyn_jax.engagement.recent import reach_of
 from gamedyn_jax.engagement.rollout import Plan, Rollout
 from gamedyn_jax.engagement.state import State
 
@@ -56,6 +57,16 @@ def tilt(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return softmax(slope.mT @ x, -1)[:, 0]
 
 
+def toward_chance(
+    weights: np.ndarray, happened: np.ndarray, chance: np.ndarray, trust: float
+) -> np.ndarray:
+    """(players, paths) weights under which what `happened` has moved toward any known `chance`."""
+    had, lacked = ((weights * side).sum(1, keepdims=True) for side in (happened, ~happened))
+    movable = np.minimum(had, lacked) > 0.1 / weights.shape[1]
+    gain = np.where(movable, trust * np.nan_to_num(chance[:, None] - had), 0)
+    return weights * (1 + np.where(happened, gain / (had + 1e-12), -gain / (lacked + 1e-12)))
+
+
 def copies(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """How often each path is kept: systematic resampling, least noisy in order of `sizes`."""
     order = np.argsort(sizes, axis=-1, kind="stable")
@@ -93,14 +104,21 @@ class _Reweighter:
     def __init__(self, fitted: Fitted, state: State, plan: Plan) -> None:
         self.engine, self.plan, scaler = fitted.engine, plan, fitted.engine.scaler
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
-        self._span, self._reach = float(plan.end[0] - plan.origin[0]), anchor.reach_of(scaler)
-        self._direct = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
-        # The regression knows neither the weekday nor the hour.
-        self._trust = _TRUST * min(2 * self._span / self._reach, 1)
+        self._span, self._reach = float(plan.end[0] - plan.origin[0]), reach_of(scaler)
+        self._direct, chance = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
+        # The regressions know neither the weekday, nor the calendar, nor who is playing just now.
+        reaches = self._span / self._reach
+        self._trust, self._chance_trust = (
+            _TRUST * min(2 * reaches, 1),
+            min(reaches, 0.5, 1 / reaches),
+        )
+        self._has_calendar = plan.calendars[0] is not None and scaler.schema.outside is not None
+        self._chance = np.where(np.isnan(state.running) & (not self._has_calendar), chance, np.nan)
 
     def choose(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
         """A `tally.Resampling` that moves the players' means toward the regression's."""
-        kept, scales = np.ones(sums.shape[1:], np.int64), np.ones(sums.shape[:2])
+        counts, scales = sums[0], np.ones(sums.shape[:2])
+        weights = np.full(counts.shape, 1 / counts.shape[1])
         sums = sums[: len(self._units)] / self._units[..., None]
         direct, simulated = self._direct[:, players], sums.mean(-1)
         size = np.maximum(direct[0], simulated[0])
@@ -112,17 +130,18 @@ class _Reweighter:
             # A harmonic mean, as either side errs most by running away upward.
             ratio = 1 / (trust * (simulated if usual is None else usual + 1) / direct + 1 - trust)
             targets, lowest = simulated * ratio - 1, calmest(sums)
-            kept[moved] = copies(tilt(sums, np.maximum(targets, lowest)), sums[0])
+            weights[moved] = tilt(sums, np.maximum(targets, lowest))
             share = (targets + 1) / (lowest + 1)
             share[share * _RUNAWAY > 1] = 1
             scales[:, moved] = share[0]  # A category's labels go with the activities.
             scales[: len(sums), moved] = share
-        return tally.Choice(_sources(kept), scales)
+        weights = toward_chance(weights, counts > 0, self._chance[players], self._chance_trust)
+        return tally.Choice(_sources(copies(weights, counts)), scales)
 
     def _in_usual_times(self, players: np.ndarray) -> np.ndarray | None:
         """The players' means if the calendar went on as before, so that its effects are kept."""
         plan, calendar = self.plan, self.plan.calendars[0]
-        if calendar is None or self.engine.schema.outside is None:
+        if calendar is None or not self._has_calendar:
             return None
         origin = plan.origin[players]
         pilot = plan._replace(

@@ -20,8 +20,6 @@ from gamedyn_jax.engagement.replay import Seen
 from gamedyn_jax.engagement.schema import Player, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
-_NODE_BLOCK = 1 << 14
-
 
 class Block(NamedTuple):
     """Some consecutive players of a log, with what the network saw at each of their rows."""
@@ -79,7 +77,7 @@ def pack(fitted: Fitted, log: Log, since: float | None, rule: Rule) -> Packed:
     layout = np.pad(layout, ((0, steps - len(layout)), (0, 0)), constant_values=-1)
     place = np.argsort(layout.ravel())[(layout < 0).sum() :].astype(np.int32)
     nodes = rule.nodes(stream.rows, *engine.statics)
-    size = min(devices.bucket(len(nodes.row)), _NODE_BLOCK)
+    size = min(devices.bucket(len(nodes.row)), devices.lanes(7 * devices.LANES, 1 << 16))
     blocks = devices.bucket(-(-len(nodes.row) // size), 1)
     nodes = devices.pad(nodes._replace(row=place[nodes.row]), blocks * size)
     nodes = jax.tree.map(
@@ -125,12 +123,13 @@ class PlayerLikelihood:
         for players, block in packing.blocks(log):
             part = player_effects.freeze(engine, block, exact=True, since=begin)
             first = np.int32(players.start)
-            parts.append(
-                part._replace(owner=part.owner + first, node_owner=part.node_owner + first)
-            )
+            events = part.events._replace(owner=part.events.owner + first)
+            parts.append(part._replace(events=events, node_owner=part.node_owner + first))
         frozen = devices.join(parts)
         mass = frozen.node_weight * np.exp(frozen.node_logit + known[0, frozen.node_owner])
-        self._activities = np.bincount(frozen.owner, minlength=len(log.players)).astype(mass.dtype)
+        self._activities = np.bincount(frozen.events.owner, minlength=len(known.T)).astype(
+            mass.dtype
+        )
         self._expected = np.bincount(frozen.node_owner, mass, len(log.players)).astype(mass.dtype)
         self._frozen = jax.device_put(frozen)
         every = (True,) * (1 + 2 * engine.schema.columns)

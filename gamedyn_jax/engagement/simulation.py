@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Team
+from gamedyn_jax.engagement import hashing
 from gamedyn_jax.engagement.likelihood import log_nodes, node_logits
 from gamedyn_jax.engagement.network import intensity
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
@@ -30,7 +31,6 @@ from gamedyn_jax.engagement.spec import Spec
 _WINDOWS = 12
 _CANDIDATES = 6
 _ROUNDS = 64
-_GOLDEN = np.uint32(0x9E3779B9)
 _PATIENCE = 200
 """A path is also cut short after this many rounds for each activity that it may have."""
 
@@ -239,25 +239,6 @@ def _refill(lanes: Lanes, queue: Queue, world: World) -> Lanes:
     )
 
 
-def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """MurmurHash3's finaliser: a bijection in which every input bit moves every output bit."""
-    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)
-
-
-def _uniforms(seed: Array, lanes: Lanes, paths: Array, count: int) -> Float[Array, "count paths"]:
-    """Random numbers that depend on the seed, start, path and round, and not on the lane.
-
-    They are hashed counters, as in SplitMix. A `jax.random` key per lane is ten times slower.
-    """
-    path, rounds = (x.astype(jnp.uint32) for x in (lanes.job % paths, lanes.rounds))
-    start, path = _mix(lanes.span.key ^ _mix(seed + _GOLDEN)), _mix(path + _GOLDEN)
-    state = _mix(_mix(start + path) + _mix((_mix(start) ^ path) + rounds * _GOLDEN))
-    bits = _mix(state[None] + jnp.arange(1, count + 1, dtype=jnp.uint32)[:, None] * _GOLDEN)
-    return ((bits >> 9).astype(jnp.int32) + 0.5) / 2**23
-
-
 def _enter(
     lanes: Lanes, outside_at: Array, scenario: Array, world: World, network: Network, scales: Scales
 ) -> Lanes:
@@ -392,7 +373,8 @@ def run(
         count = 2 * _CANDIDATES + 3 * schema.columns
 
         def prepared(lanes: Lanes) -> tuple[Lanes, Array]:
-            return lanes, _uniforms(seed, lanes, queue.paths, count)
+            path = lanes.job % queue.paths
+            return lanes, hashing.uniforms(seed, lanes.span.key, path, lanes.rounds, count)
 
         # Random numbers are made a round ahead, or XLA would hash them anew for each reader.
         def step(carry: tuple[Lanes, Array], _: Any) -> tuple[tuple[Lanes, Array], Any]:

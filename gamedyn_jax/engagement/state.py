@@ -11,13 +11,14 @@ from gamedyn_jax.core import devices, storage
 from gamedyn_jax.core.columns import label_order
 from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement import anchor, packing, replay
+from gamedyn_jax.engagement import packing, replay
 from gamedyn_jax.engagement.clock import Clock
 from gamedyn_jax.engagement.fitted import Fitted, storage_names
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.network.process import Memory
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.packing import Position
+from gamedyn_jax.engagement.recent import Recent, carried_on
 from gamedyn_jax.engagement.schema import Player
 
 _ARRAYS = ("memory", "player", "position", "recent", "until", "running")
@@ -41,7 +42,7 @@ class State:
     memory: Memory
     player: Player
     position: Position
-    recent: anchor.Recent
+    recent: Recent
     until: np.ndarray
     running: np.ndarray
     """When the running session started, or NaN."""
@@ -92,7 +93,7 @@ def _settled(log: Log) -> tuple[Log, np.ndarray]:
 
 
 def _advance(
-    fitted: Fitted, log: Log, player: Player, carried: tuple[Memory, Position, anchor.Recent] | None
+    fitted: Fitted, log: Log, player: Player, carried: tuple[Memory, Position, Recent] | None
 ) -> State:
     """The state after `log`, for players who start afresh or with what is `carried` over."""
     engine, found = fitted.engine, []
@@ -102,7 +103,7 @@ def _advance(
         stream = packing.stream(settled, engine.scaler, engine.spec, resume=position)
         own = devices.take(player, players)
         memory = replay.replay(engine, stream, own, lambda seen: seen.memory, stream.last, memory)
-        recent = anchor.recent(stream, engine.scaler, block.until, recent)
+        recent = carried_on(stream, engine.scaler, block.until, recent)
         found.append((memory, stream.position, recent, running))
     memory, position, recent, running = devices.join(found)
     return State(
@@ -185,7 +186,7 @@ def updated(fitted: Fitted, state: State, log: Log) -> State:
     if count := int(newcomers.sum()):
         unknown, first = np.full(count, np.nan), np.zeros(count, int)
         memory = devices.take(replay.empty_memory(fitted.engine, 1), first)
-        recent = anchor.Recent(0 * state.recent.sums[..., first], first, unknown, unknown, unknown)
+        recent = Recent(0 * state.recent.sums[..., first], first, unknown, unknown, unknown)
         blank = (memory, Position(unknown, unknown, unknown), recent)
         carried = devices.join([carried, (fitted.cast(log.select(newcomers), np.inf), blank)])
     order = label_order(ids)

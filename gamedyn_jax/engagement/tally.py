@@ -239,6 +239,19 @@ def by_block(
     return rollout.run(shape.jobs, consume)
 
 
+def by_group(
+    rollout: Rollout,
+    edges: np.ndarray,
+    groups: np.ndarray,
+    count: int,
+    resampling: Resampling | None = None,
+) -> np.ndarray:
+    """(quantities, arms, groups, days, paths): the sums of each group of starts, over all hosts."""
+    population = Population(rollout, edges, groups, count)
+    by_block(rollout, lambda _: None, population, resampling)
+    return population.sums()[:-1]
+
+
 def in_order(blocks: Sequence[tuple[np.ndarray, Any]]) -> Any:
     """The summaries of `by_block`, which have starts last, joined in the starts' own order."""
     starts, summaries = devices.join(blocks)

@@ -35,6 +35,8 @@ SEARCH_CELLS, CURVATURE_CELLS = 400_000, 20_000_000
 OPTIMISM_HOPS = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
 # Beyond this many level effects, their curvature is taken to be diagonal.
 DENSE_EFFECTS = 64
+# The least height, in log density, that counts as a wall.
+WALL = 100.0
 
 
 class Mode(NamedTuple):
@@ -151,6 +153,27 @@ class Climber:
         settled = bool(found.jac @ found.jac < 1) or stalled()
         return Mode(start + factor @ found.x, factor, level - found.fun, settled)
 
+    def step_off_walls(self, mode: Mode) -> np.ndarray:
+        """A sound position near another sample's mode, at which the density is centred.
+
+        There, one new player's imagined path may explode. Such a wall is exponential, so that
+        quasi-Newton steps would only halve it each, and its curvature would mislead later ones.
+        """
+        position = mode.position
+        for _ in range(20):
+            self.centre(position)
+            before, gradient = self(position)
+            slope = gradient @ mode.factor
+            step, best, gain = mode.factor @ slope / (np.linalg.norm(slope) + 1e-9), position, 0.0
+            for size in 3.0 ** np.arange(-2, 5):
+                if not (found := self(position + size * step)[0] - before) > gain * 1.01:
+                    break
+                best, gain = position + size * step, found
+            if gain < WALL:
+                break
+            position = best
+        return position
+
     def polish(self, position: np.ndarray, rounds: int = 6) -> tuple[Mode, np.ndarray]:
         """Climb with fresh curvature until that gains nothing. Also gives the last curvature."""
         for _ in range(rounds):
@@ -164,7 +187,7 @@ class Climber:
         return mode, curvature
 
 
-def _search(climber: Climber, starts: list[Parameters]) -> np.ndarray:
+def _search(climber: Climber, starts: list[Parameters]) -> Mode:
     """The best of the starts, improved by hops in each class's optimism."""
     spec, steps = climber.target.spec, climber.target.steps
     found = []
@@ -192,7 +215,7 @@ def _search(climber: Climber, starts: list[Parameters]) -> np.ndarray:
                 best = max(best, mode, key=lambda mode: mode.log_density)
         if best.log_density < base.log_density + 0.1:
             break
-    return best.position
+    return best
 
 
 def _explore(
@@ -214,10 +237,10 @@ def _explore(
         return part, Climber(make_target(part, rough, points, target.priors, target.plan), tick)
 
     part, climber = sample(SEARCH_CELLS, paths=2)
-    position = _search(climber, starting_points(part, spec, points, rng))
+    mode = _search(climber, starting_points(part, spec, points, rng))
     part, climber = sample(CURVATURE_CELLS, paths=min(spec.rational_paths, 4))
     exact = part is panel and climber.target.spec == spec and not target.team.devices
-    mode, curvature = climber.polish(position, rounds=6 if exact else 2)
+    mode, curvature = climber.polish(climber.step_off_walls(mode), rounds=6 if exact else 2)
     # The curvature that a sample adds to the prior's, scaled up, stands for all the players'.
     if (scale := _decisions(target) / _decisions(climber.target)) != 1:
         prior = np.diag(_prior_curvature(mode.position, target.priors, spec, target.steps))
@@ -254,11 +277,11 @@ def find_mode(
             kept.keep(stage, (mode, final))
         if not final:
             whole = Climber(target, bar.update)
-            whole.centre(mode.position)
+            start = whole.step_off_walls(mode)
 
             def keep(position: np.ndarray) -> None:
                 kept.keep(stage, (mode._replace(position=position), False))
 
-            mode = whole.climb(mode.position, mode.factor, 300, slope=0.1, report=keep)
+            mode = whole.climb(start, mode.factor, 300, slope=0.1, report=keep)
             kept.keep(stage, (mode, True))
     return mode

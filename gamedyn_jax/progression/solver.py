@@ -275,7 +275,7 @@ def _solve_tile(
         within = (level >= step) & (level <= until)
         future = jnp.where(level < until, spec.discount * option_value(value), 0)
         reach = spec.discount * play_probability(value)
-        now, weight = flow("gain", tastes["gain"]), 1.0
+        now, weight = flow("gain", tastes["gain"]), jnp.ones(())
         if length < steps:
             # Where the look-ahead is cut, a last level that is worth playing goes on for ever.
             weight = jnp.where(

@@ -8,6 +8,7 @@ import optax
 import pandas as pd
 import pytest
 from numpyro.infer import MCMC, SVI, Predictive, Trace_ELBO
+from numpyro.infer.util import log_density
 from scipy.special import expit
 
 from gamedyn_jax import InputError, engagement
@@ -84,6 +85,15 @@ def test_blackjax_samples_the_same_posterior(posterior):
     found, expected = jax.vmap(density.parameters)(history), sampler.get_samples()
     for site in ("effect_slope", "effect_scale"):
         np.testing.assert_allclose(np.mean(found[site], 0), np.mean(expected[site], 0), atol=0.06)
+
+
+def test_samplers_get_a_centred_density_and_arviz_the_true_one(posterior):
+    effects, sampler = posterior
+    last = {name: draws[-1] for name, draws in sampler.get_samples().items() if name != "effects"}
+    whole = log_density(sampler.sampler.model, (), {}, last)[0]
+    centred = -sampler.last_state.potential_energy - np.log(last["effect_scale"]).sum()
+    assert abs(centred) < abs(whole) / 20
+    assert whole - centred == pytest.approx(np.sum(effects.likelihood({}), dtype=float), abs=1)
 
 
 def test_the_prior_is_the_stated_one_and_can_be_replaced(experiment):

@@ -247,7 +247,7 @@ def test_saving_keeps_every_setting(tmp_path):
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_earlier_file_still_scores_and_forecasts_as_it_did(version):
     model = gd.load(FIXTURES / f"version-{version}.gamedyn")
     log = handmade.read(FIXTURES / "version-1.csv")
@@ -268,9 +268,9 @@ def test_a_version_1_anchor_predicts_as_it_did():
     coefficients = np.zeros((2, 4, 24))
     coefficients[..., -1] = 1  # Each quantity's rate over the longest memory, of eight weeks.
     arrays = migrations.upgraded(1, {"anchor": coefficients, "drift": np.zeros((2, 3, 60))})
-    upgraded = anchor.Anchor(arrays["anchor.coefficients"], arrays["anchor.base"])
+    upgraded = anchor.Anchor(*(arrays[f"anchor.{name}"] for name in anchor.Anchor._fields))
     observed = -8 * np.expm1(-((recent.time - recent.arrival) / 168 + 1 / 7) / 8)
     expected = recent.sums[1:, -1] / observed
     np.testing.assert_allclose(
-        anchor.predict(scaler, upgraded, recent, 336), 2 * expected, rtol=1e-5
+        anchor.predict(scaler, upgraded, recent, 336).sums, 2 * expected, rtol=1e-5
     )

@@ -1,11 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from gamedyn_jax import engagement
 from gamedyn_jax.engagement import anchor, drift, forecast, reweighting, tally
 from gamedyn_jax.engagement.rollout import Rollout
-from tests.engagement.handmade import known, past
+from tests.engagement.handmade import at, known, model_of, past
 
 
 def test_tilting_and_resampling_reach_the_target_means():
@@ -20,12 +22,65 @@ def test_tilting_and_resampling_reach_the_target_means():
     assert (reweighting.copies(reweighting.tilt(sums, sums.mean(-1)), counts) == 1).all()
 
 
+def test_tilting_finds_the_few_paths_that_did_not_run_away():
+    rng = np.random.default_rng(0)
+    calm = rng.random((20, 200)) < 0.2
+    counts = np.where(calm, rng.poisson(80, calm.shape), rng.normal(2000, 500, calm.shape))
+    weights = reweighting.tilt(counts[None], np.full((1, 20), 100.0))
+    np.testing.assert_allclose((weights * counts).sum(1), 100, rtol=0.05)
+
+
+@pytest.mark.parametrize(("horizon", "most"), [("7D", 1.8), ("2D", 3)])
+def test_a_network_that_runs_away_is_held_near_the_regression(horizon, most):
+    log, fitted = past(), known("default").fitted
+    effects = fitted.effects + 5.0 * (np.arange(len(fitted.effects)) == 0)[:, None]
+    loose = replace(known("default"), fitted=replace(fitted, effects=effects.astype("f4")))
+    held = replace(loose, fitted=replace(loose.fitted, anchor=anchor.fit(fitted.engine, log)))
+    usual = (
+        len(log) / (log.until - log.start[log.offsets[:-1]]).sum() * 40 * log.clock.span(horizon)
+    )
+    wild, tame = (model.forecast(log, horizon, paths=40) for model in (loose, held))
+    assert wild.totals["mean"][0] > 4 * usual
+    assert usual < tame.totals["mean"][0] < most * usual
+    np.testing.assert_allclose(
+        tame.daily["activities"].sum(), tame.players["activities"].sum(), 1e-6
+    )
+    np.testing.assert_allclose(tame.activity_counts[:, 0], 1 - tame.players["p_return"], atol=1e-9)
+
+
+def test_paths_move_toward_a_known_chance_where_both_outcomes_occur():
+    happened = np.arange(10) < np.array([[2], [2], [0], [10]])
+    chance = np.array([0.6, np.nan, 0.6, 0.6])
+    weights = reweighting.toward_chance(np.full((4, 10), 0.1), happened, chance, 0.5)
+    np.testing.assert_allclose(weights.sum(1), 1)
+    np.testing.assert_allclose((weights * happened).sum(1), [0.4, 0.2, 0, 1])
+
+
+def test_the_chance_of_returning_is_that_of_a_gamma_poisson_population():
+    rng, days = np.random.default_rng(0), 56
+    counts = rng.poisson(rng.gamma(0.8, 0.1, 4000) * days)
+    hours = rng.uniform(0, 24 * days, counts.sum())
+    log = engagement.read_log(
+        pd.DataFrame({"player": np.repeat(range(4000), counts), "time": at(hours)})
+    )
+    model = model_of(log, engagement.Spec.memoryless(anchored=True), noise=0)
+    engine, recent = model.fitted.engine, model.state(log).recent
+    fitted = anchor.fit(engine, log)
+    for ahead in (7, 14):
+        exact = 1 - ((10 + days) / (10 + days + ahead)) ** (0.8 + counts[counts > 0])
+        found = anchor.predict(engine.scaler, fitted, recent, 24 * ahead).p_return
+        assert np.abs(found - exact).mean() < 0.04
+    # This network has one rate for all, so half of the differences between players should show.
+    anchored = replace(model, fitted=replace(model.fitted, anchor=fitted))
+    assert np.polyfit(exact, anchored.forecast(log, paths=20).players["p_return"], 1)[0] > 0.45
+
+
 def test_the_regression_learns_steady_players_rates():
     model, log = known("default"), past()
     coefficients = anchor.fit(model.fitted.engine, log)
     predicted = anchor.predict(
         model.fitted.engine.scaler, coefficients, model.state(log).recent, 168
-    )[0]
+    ).sums[0]
     rates = np.diff(log.offsets) / (log.until - log.start[log.offsets[:-1]]) * 168
     assert np.corrcoef(predicted, rates)[0, 1] > 0.7
     assert predicted.sum() == pytest.approx(rates.sum(), rel=0.15)
@@ -35,9 +90,9 @@ def test_an_anchored_forecast_moves_toward_the_regression_and_stays_consistent()
     model, log = known("default"), past()
     coefficients = anchor.fit(model.fitted.engine, log)
     anchored = replace(model, fitted=replace(model.fitted, anchor=coefficients))
-    direct = anchor.predict(model.fitted.engine.scaler, coefficients, model.state(log).recent, 168)[
-        0
-    ]
+    direct = anchor.predict(
+        model.fitted.engine.scaler, coefficients, model.state(log).recent, 168
+    ).sums[0]
     plain, moved = (m.forecast(log, "7D", paths=100) for m in (model, anchored))
     distances = [np.abs(f.players["activities"] - direct).mean() for f in (plain, moved)]
     assert distances[1] < 0.8 * distances[0]
@@ -107,6 +162,8 @@ def test_the_regression_levels_off_at_long_horizons_where_players_quit():
     scaler, recent = model.fitted.engine.scaler, model.state(log).recent
     fitted = anchor.fit(model.fitted.engine, log)
     quitting = fitted._replace(base=np.array([1, 24, 1e3, 1e3]))  # Half go after each activity.
-    week, year, decade = (anchor.predict(scaler, quitting, recent, 168 * n) for n in (1, 52, 520))
+    week, year, decade = (
+        anchor.predict(scaler, quitting, recent, 168 * n).sums for n in (1, 52, 520)
+    )
     assert (year >= week).all()
     np.testing.assert_allclose(decade, year, rtol=0.01)

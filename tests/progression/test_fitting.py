@@ -12,9 +12,18 @@ from scipy import special, stats
 
 import gamedyn_jax
 from gamedyn_jax import FitError, InputError, progression
-from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit, sampling
+from gamedyn_jax.progression import (
+    PAPER_PARAMETERS,
+    ConvergenceWarning,
+    Spec,
+    fit,
+    fitting,
+    sampling,
+    solver,
+)
 from gamedyn_jax.progression.comparison import leave_one_out
 from gamedyn_jax.progression.diagnostics import mixing, permuted, relabelled
+from gamedyn_jax.progression.mode import Climber, Mode
 from gamedyn_jax.progression.target import density_and_gradient
 from tests.progression import oracle
 
@@ -96,6 +105,37 @@ def test_compare_prefers_two_classes_to_one(posterior, map_model, one_class, lev
     np.testing.assert_allclose(table[["dic", "waic"]].sub(table.loo, axis=0), 0, atol=15)
     other = progression.compare({"two": map_model}, progression.example_panel(seed=1))
     assert other.log_evidence.isna().all()
+
+
+def test_a_long_game_ends_at_the_mode_of_its_whole_look_ahead(monkeypatch):
+    rng = np.random.default_rng(0)
+    histories = [rng.lognormal(3, 0.4, min(3 + n, 70)) for n in rng.geometric(1 / 25, 30)]
+    panel, spec = oracle.panel_of(histories, np.full(70, 600)), replace(PLAIN, classes=1)
+    quick = fit(panel, spec, "map")
+    monkeypatch.setattr(fitting, "rough_lookahead", solver.lookahead)
+    slow = fit(panel, spec, "map").summary()
+    assert quick.converged
+    np.testing.assert_array_less(abs(quick.summary()["mean"] - slow["mean"]), 0.3 * slow.sd + 1e-6)
+
+
+def test_a_climber_steps_off_an_exponential_wall():
+    class Walled(Climber):
+        def __init__(self):
+            self.calls = 0
+
+        def centre(self, position):
+            pass
+
+        def __call__(self, position):
+            self.calls += 1
+            wall = 1e9 * np.exp(3 * position[0] - position[1])
+            return -wall - position @ position / 2, wall * np.array([-3, 1]) - position
+
+    climber = Walled()
+    found = climber.step_off_walls(Mode(np.zeros(2), np.eye(2), 0.0, True))
+    # Halving it at each call would take 23.
+    assert climber.calls < 20 and climber(found)[0] > -100
+    np.testing.assert_array_equal(climber.step_off_walls(Mode(found, np.eye(2), 0.0, True)), found)
 
 
 def test_level_effects_find_a_choke_point():

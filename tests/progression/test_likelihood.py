@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.test_util import check_grads
 from scipy import special
 
 from gamedyn_jax import InputError, progression
@@ -158,6 +159,26 @@ def test_a_long_game_cuts_the_look_ahead_within_tolerance(completion):
     with jax.enable_x64():
         found = log_likelihood(parameters, panel, spec)
     np.testing.assert_allclose(found, oracle.log_likelihood(parameters, panel, spec), 1e-6, 1e-3)
+
+
+def test_a_cut_look_ahead_repeats_its_last_level():
+    rng = np.random.default_rng(1)
+    panel = oracle.panel_of([rng.lognormal(3, 0.4, n) for n in (9, 24, 14)], np.full(150, 600))
+    spec = Spec(classes=1, level_effects=False)
+    given = Parameters(*([x] for x in (1, -3, 0, -7, 0, 0.25, 0, 3, 0.3, 0.3, 2, 0.4)))
+    rough = solver.Plan(solver.rough_lookahead(spec, 147))
+    assert rough.length == 29 and solver.rough_lookahead(spec, 57) == 57
+    with jax.enable_x64():
+        data, start = pack(panel, spec), conform(given, spec)
+
+        def terms(parameters):
+            return player_log_likelihood(parameters, data, spec, rough)[:3]
+
+        # Leaving the later levels out altogether would be off by about 0.5.
+        np.testing.assert_allclose(
+            terms(start), oracle.log_likelihood(given, panel, spec), atol=0.1
+        )
+        check_grads(terms, (start,), 1, ["fwd"], eps=1e-7)
 
 
 def test_extreme_players_and_an_empty_class_stay_finite():
