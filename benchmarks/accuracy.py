@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy --data DIR [--logs eve cdnow] [--seeds 3]
 
-`--parts additions` shows what each default adds.
+`--parts additions` shows what each default adds, and `--parts samples` how small logs fare.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.datasets import DATASETS, Dataset, load, load_taxi, per_event
-from benchmarks.peers import peer_forecasts
+from benchmarks.peers import DAY, peer_forecasts
 from gamedyn_jax import engagement
 from gamedyn_jax.engagement.log import Log
 from gamedyn_jax.engagement.outcomes import Window, actuals, score_forecasts, score_windows
@@ -70,6 +70,7 @@ def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) ->
         past = log.before(cutoff)
         actual, peers = peer_forecasts(log, cutoff, dataset.horizon)
         counts = actual.activities.to_numpy()
+        lapsed = peers["last window"].activities.to_numpy() == 0
         for seed in range(run.seeds):
             started = time.perf_counter()
             result = forecast(past, past, run.spec, dataset.horizon, seed, run)
@@ -85,6 +86,8 @@ def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) ->
                     "central_90": np.mean(np.abs(transforms - 0.5) <= 0.45),
                     "deciles_within": deciles.within.sum(),
                     "worst_decile": (deciles.predicted - deciles.observed).abs().max(),
+                    "lapsed": lapsed.sum(),
+                    "of_whom_returned": (counts[lapsed] > 0).sum(),
                 }
             )
             totals = result.totals.set_index("quantity").reindex(actual.columns.drop("player"))
@@ -128,6 +131,26 @@ def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) 
     show(f"{name}, players held out of training", score_windows(windows))
 
 
+def samples(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
+    """Small logs: a random share of the players, from a random cut-off at least three weeks in."""
+    rng, span, rows = np.random.default_rng(0), log.clock.span(dataset.horizon), []
+    days = np.arange(log.start.min() // DAY + 22, (log.end - span) // DAY)
+    for seed in range(4 * run.seeds):
+        part = log.select(rng.random(len(log.players)) < (share := rng.uniform(0.1, 0.5)))
+        cutoff = log.clock.show(DAY * rng.choice(days, 1))[0]
+        past = part.before(cutoff)
+        actual, peers = peer_forecasts(part, cutoff, dataset.horizon)
+        players = forecast(past, past, run.spec, dataset.horizon, seed, run).players
+        score = score_forecasts(actual, {"model": players, **peers}).query(
+            "quantity == 'activities'"
+        )
+        ratios = score.set_index("method").ratio.drop("model")
+        rows.append({"share": share, "cutoff": cutoff.date(), "activities": len(past), **ratios})
+    table = pd.DataFrame(rows)
+    show(f"{name}, the RMSE of activities over each peer's", table)
+    show("Over the samples", table.iloc[:, 3:].agg(["min", "median", "max"]).reset_index())
+
+
 def additions(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
     """One window, with each default switched off in turn, and then with the paper's model."""
     cutoff = dataset.cutoffs[len(dataset.cutoffs) // 3]
@@ -164,7 +187,12 @@ def taxi(run: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"forecasts": forecasts, "new-players": new_players, "additions": additions}
+    parts = {
+        "forecasts": forecasts,
+        "new-players": new_players,
+        "samples": samples,
+        "additions": additions,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

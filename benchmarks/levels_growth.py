@@ -1,12 +1,14 @@
 """How time and memory grow with players and levels.
 
 python benchmarks/levels_growth.py gradient
+python benchmarks/levels_growth.py jobs
 python benchmarks/levels_growth.py fit --players 200000 --levels 500
 """
 
 import argparse
 import resource
 import time
+from itertools import product
 
 import jax
 import numpy as np
@@ -59,6 +61,22 @@ def gradient_growth() -> None:
         )
 
 
+def job_growth() -> None:
+    """CPU seconds of whole jobs at the default settings, compiling included."""
+    for players, levels in product((500, 5000), (50, 500)):
+        panel, times = long_game(players, levels, reach=0.2), {}
+        jax.clear_caches()
+        began = time.process_time()
+        model = progression.fit(panel, method="map", progress=False)
+        times["fit"] = time.process_time() - began
+        for name in ("log_likelihood", "decisions", "survival", "outlook", "what_if"):
+            began = time.process_time()
+            getattr(model, name)(panel)
+            times[name] = time.process_time() - began
+        cells = ", ".join(f"{name} {seconds:.1f}" for name, seconds in times.items())
+        print(f"{players:>6,} players, {levels:>5,} levels: {cells}", flush=True)
+
+
 def large_fit(players: int, levels: int, reach: float) -> None:
     panel = long_game(players, levels, reach)
     print(f"{decision_counts(panel, Spec()).sum():,} decisions", flush=True)
@@ -71,12 +89,14 @@ def large_fit(players: int, levels: int, reach: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["gradient", "fit"])
+    parser.add_argument("study", choices=["gradient", "jobs", "fit"])
     parser.add_argument("--players", type=int, default=200_000)
     parser.add_argument("--levels", type=int, default=500)
     parser.add_argument("--reach", type=float, default=0.02, help="mean share of the game played")
     options = parser.parse_args()
     if options.study == "gradient":
         gradient_growth()
+    elif options.study == "jobs":
+        job_growth()
     else:
         large_fit(options.players, options.levels, options.reach)

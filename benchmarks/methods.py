@@ -7,6 +7,7 @@ no compilation cache; `--again` repeats them all on other players, which should 
 """
 
 import argparse
+import io
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from matplotlib.figure import Figure
 from numpyro.infer import MCMC
 
 import gamedyn_jax
@@ -35,6 +37,15 @@ def timed(function: Callable[..., Any], *arguments: Any, name: str = "", **optio
     return result
 
 
+def drawn(plot: Callable[..., Any], *arguments: Any) -> None:
+    """Time a plot up to its pixels."""
+    figure = Figure()
+    timed(
+        lambda: (plot(*arguments, ax=figure.add_subplot()), figure.savefig(io.BytesIO())),
+        name=plot.__name__,
+    )
+
+
 def engagement_methods(players: int, seed: int, folder: Path) -> None:
     example = timed(engagement.example_log, players, seed)
     example.to_frame().to_csv(path := folder / "sessions.csv", index=False)
@@ -45,20 +56,29 @@ def engagement_methods(players: int, seed: int, folder: Path) -> None:
     forecast = timed(model.forecast, past, progress=False)
     segments = timed(model.segments, past)
     timed(forecast.by, segments)
-    timed(model.what_if, past, None)
+    drawn(report.plot_forecast, forecast)
+    drawn(report.plot_segments, segments)
+    drawn(report.plot_what_if, timed(model.what_if, past, None))
     timed(model.simulate, past)
     timed(model.simulation_check, past)
     state = timed(model.state, past)
     timed(state.save, folder / "state")
     timed(model.update, state, log)
-    for method in (model.log_likelihood, model.evaluate, model.residuals):
+    for method in (model.log_likelihood, model.evaluate):
         timed(method, log, CUT)
-    timed(model.attention, past, past.players[0])
+    drawn(report.plot_residuals, timed(model.residuals, log, CUT))
+    drawn(report.plot_timeline, timed(model.attention, past, past.players[0]))
     effects = timed(model.event_effects, past, share=min(EFFECTS / len(past), 1), progress=False)
+    drawn(report.plot_event_effects, effects)
     timed(engagement.regress_effects, effects, past, segments)
     actual = timed(engagement.actuals, log, CUT)
     timed(engagement.score_forecasts, actual, {"model": forecast.players})
-    timed(engagement.split_log, log)
+    drawn(report.plot_ranks, forecast, actual)
+    drawn(report.plot_calibration, forecast.players["p_return"], actual["activities"] > 0)
+    split = timed(engagement.split_log, log)
+    specs = {"default": engagement.Spec(), "paper": engagement.Spec.paper()}
+    timed(engagement.choose_spec, specs, split, progress=False)
+    timed(engagement.backtest, log, progress=False)
     for fit in (engagement.fit_poisson, engagement.fit_hawkes):
         timed(timed(fit, past).evaluate, log, CUT)
     data = timed(model.pack, past)
@@ -80,14 +100,17 @@ def progression_methods(players: int, seed: int, folder: Path) -> None:
     panel = timed(progression.read_panel, path, operations="operations", points="points", levels=24)
     model = timed(progression.fit, panel, method="map", progress=False)
     timed(model.summary)
-    methods = "log_likelihood decisions classes survival class_survival utility beliefs"
-    for name in f"{methods} risk_attitude outlook".split():
+    for name in ("log_likelihood", "decisions", "classes", "risk_attitude", "outlook"):
         timed(getattr(model, name), panel)
+    for name in ("survival", "class_survival", "utility", "beliefs"):
+        drawn(getattr(report, f"plot_{name}"), timed(getattr(model, name), panel))
     timed(model.what_if, panel, variance_change=0.1)
     design = timed(model.optimize_points, panel, progress=False)
     timed(progression.compare, {"one": model}, panel)
-    for name in ("level_table", "efficiency_by_exit", "efficiency_regression"):
-        timed(getattr(progression, name), panel)
+    drawn(report.plot_design, design)
+    drawn(report.plot_attrition, timed(progression.level_table, panel))
+    drawn(report.plot_efficiency, timed(progression.efficiency_by_exit, panel))
+    timed(progression.efficiency_regression, panel)
     timed(progression.preliminary_regression, panel)
     timed(report.write_levels_report, folder / "report.html", panel, model, design)
     timed(model.save, folder / "model")

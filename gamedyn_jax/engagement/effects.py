@@ -21,6 +21,7 @@ from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.packing import Position
 from gamedyn_jax.engagement.replay import Engine
 from gamedyn_jax.engagement.resolution import id_hashes
+from gamedyn_jax.engagement.reweighting import resampling
 from gamedyn_jax.engagement.rollout import Plan, Rollout, Side
 from gamedyn_jax.engagement.schema import ACTIVITY, OUTSIDE, Player
 from gamedyn_jax.engagement.state import State
@@ -189,7 +190,7 @@ def _future_of(other: Calendar | None, state: State) -> Calendar:
 
 
 def what_if(
-    engine: Engine,
+    fitted: Fitted,
     state: State,
     plan: Plan,
     other: Calendar | None,
@@ -197,6 +198,7 @@ def what_if(
     labels: pd.Index,
 ) -> WhatIf:
     """Simulate `plan` under its own calendar and under `other`, with shared random numbers."""
+    engine = fitted.engine
     if engine.schema.outside is None:
         raise InputError(
             "The model was fitted without a calendar. Give one to `read_log`, and refit."
@@ -207,7 +209,10 @@ def what_if(
     calendars = [state.calendar, _future_of(other, state)]
     plan = plan._replace(sides=[*plan.sides] * 2, calendars=calendars)
     edges = state.clock.day_edges(*extent(plan))
-    sums = np.moveaxis(tally.by_group(Rollout(engine, plan), edges, codes, len(labels)), 0, -2)
+    anchored = resampling(fitted, state, plan)
+    sums = np.moveaxis(
+        tally.by_group(Rollout(engine, plan), edges, codes, len(labels), anchored), 0, -2
+    )
     quantity = pd.Index(tally.quantities(engine.schema), name="quantity")
     day = pd.Index(state.clock.show(edges[:-1]), name="day")
 

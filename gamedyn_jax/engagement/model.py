@@ -188,7 +188,7 @@ class Model:
                 self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
             )
         codes, labels = forecasting.segment_codes(segments, state.players, plan.team)
-        return effects.what_if(self.fitted.engine, state, plan, calendar, codes, labels)
+        return effects.what_if(self.fitted, state, plan, calendar, codes, labels)
 
     def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
         """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""

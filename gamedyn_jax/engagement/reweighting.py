@@ -93,11 +93,23 @@ def _repeated(calendar: Calendar, now: float, reach: float, span: float) -> Cale
 
 
 def resampling(fitted: Fitted, state: State, plan: Plan) -> tally.Resampling | None:
-    """How to resample a plan of one arm, where the model and the plan allow it."""
+    """How to anchor a plan, where the model and the plan allow it.
+
+    Two arms are scaled alike instead, as choosing paths by one arm would bias their difference.
+    """
     unknown = np.isnan(fitted.anchor.coefficients).any(-1).all()
     if plan.paths < FEWEST_PATHS or unknown:
         return None
-    return _Reweighter(fitted, state, plan).choose
+    reweighter = _Reweighter(fitted, state, plan)
+    return reweighter.resampled if len(plan.sides) == 1 else reweighter.scaled
+
+
+def _scales(shape: tuple[int, ...], moved: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """(quantities, players) factors, in which a category's labels go with the activities."""
+    scales = np.ones(shape[:2])
+    scales[:, moved] = factors[0]
+    scales[: len(factors), moved] = factors
+    return scales
 
 
 class _Reweighter:
@@ -108,44 +120,46 @@ class _Reweighter:
         self._direct, chance = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
         # The regressions know neither the weekday, nor the calendar, nor who is playing just now.
         reaches = self._span / self._reach
-        self._trust, self._chance_trust = (
-            _TRUST * min(2 * reaches, 1),
-            min(reaches, 0.5, 1 / reaches),
-        )
+        self._trust = _TRUST * min(2 * reaches, 1)
+        self._chance_trust = min(reaches, 0.5, 1 / reaches)
         self._has_calendar = plan.calendars[0] is not None and scaler.schema.outside is not None
         self._chance = np.where(np.isnan(state.running) & (not self._has_calendar), chance, np.nan)
 
-    def choose(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
-        """A `tally.Resampling` that moves the players' means toward the regression's."""
-        counts, scales = sums[0], np.ones(sums.shape[:2])
-        weights = np.full(counts.shape, 1 / counts.shape[1])
+    def resampled(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
+        """Paths whose means and chance of a return have moved toward the regressions'."""
+        moved, own, ratio = self._blend(players, sums)
+        targets, lowest = (own.mean(-1) + 1) * ratio - 1, calmest(own)
+        weights = np.full(sums.shape[1:], 1 / sums.shape[-1])
+        weights[moved] = tilt(own, np.maximum(targets, lowest))
+        weights = toward_chance(weights, sums[0] > 0, self._chance[players], self._chance_trust)
+        share = (targets + 1) / (lowest + 1)
+        scales = _scales(sums.shape, moved, np.where(share * _RUNAWAY < 1, share, 1))
+        return tally.Choice(_sources(copies(weights, sums[0])), scales)
+
+    def scaled(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
+        """Every path, multiplied so that its player's means are about those of `resampled`."""
+        moved, _, ratio = self._blend(players, sums)
+        return tally.Choice(np.arange(sums.shape[-1])[None], _scales(sums.shape, moved, ratio))
+
+    def _blend(self, players: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Who moves, their sums in `_units`, and the factors that one plus their means move by."""
         sums = sums[: len(self._units)] / self._units[..., None]
         direct, simulated = self._direct[:, players], sums.mean(-1)
         size = np.maximum(direct[0], simulated[0])
         moved = np.flatnonzero(size > _LEAST)
-        if len(moved):
-            sums, direct, simulated = sums[:, moved], direct[:, moved] + 1, simulated[:, moved] + 1
-            usual = self._in_usual_times(players[moved])
-            trust = self._trust * size[moved] / (size[moved] + _BUSY)
-            # A harmonic mean, as either side errs most by running away upward.
-            ratio = 1 / (trust * (simulated if usual is None else usual + 1) / direct + 1 - trust)
-            targets, lowest = simulated * ratio - 1, calmest(sums)
-            weights[moved] = tilt(sums, np.maximum(targets, lowest))
-            share = (targets + 1) / (lowest + 1)
-            share[share * _RUNAWAY > 1] = 1
-            scales[:, moved] = share[0]  # A category's labels go with the activities.
-            scales[: len(sums), moved] = share
-        weights = toward_chance(weights, counts > 0, self._chance[players], self._chance_trust)
-        return tally.Choice(_sources(copies(weights, counts)), scales)
+        piloted = self._has_calendar and len(moved)
+        usual = self._in_usual_times(players[moved]) if piloted else simulated[:, moved]
+        trust = self._trust * size[moved] / (size[moved] + _BUSY)
+        # A harmonic mean, as either side errs most by running away upward.
+        return moved, sums[:, moved], 1 / (trust * (usual + 1) / (direct[:, moved] + 1) + 1 - trust)
 
-    def _in_usual_times(self, players: np.ndarray) -> np.ndarray | None:
+    def _in_usual_times(self, players: np.ndarray) -> np.ndarray:
         """The players' means if the calendar went on as before, so that its effects are kept."""
         plan, calendar = self.plan, self.plan.calendars[0]
-        if calendar is None or not self._has_calendar:
-            return None
+        assert calendar is not None
         origin = plan.origin[players]
         pilot = plan._replace(
-            sides=devices.take(plan.sides, players),
+            sides=devices.take(plan.sides[:1], players),
             calendars=[_repeated(calendar, plan.origin.max(), self._reach, self._span)],
             origin=origin,
             end=origin + self._span,

@@ -77,7 +77,7 @@ class Choice(NamedTuple):
 
 
 Resampling = Callable[[np.ndarray, np.ndarray], Choice]
-"""Chooses from starts and their (quantities, starts, paths) sums."""
+"""Chooses from starts and their (quantities, starts, paths) sums in the first arm."""
 
 
 class _Shape(NamedTuple):

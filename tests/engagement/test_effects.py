@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -62,6 +63,24 @@ def test_what_if_matches_a_closed_form():
     assert result.daily["change"].iloc[0] == 0
     for part in (result.daily, result.segments):
         assert part["change"].sum() == pytest.approx(total["change"])
+
+
+def test_what_if_starts_from_the_anchored_forecast_and_scales_the_change_with_it():
+    log, plain = closed_form()
+    # A regression that expects half of the rate over the longest memory.
+    coefficients = np.zeros_like(plain.fitted.anchor.coefficients)
+    coefficients[..., -2] = 0.5
+    halving = plain.fitted.anchor._replace(coefficients=coefficients)
+    anchored = replace(plain, fitted=replace(plain.fitted, anchor=halving))
+    before, after = (
+        model.what_if(log, calendar([MATCH, 510]), "7D").totals.iloc[0]
+        for model in (plain, anchored)
+    )
+    forecast = anchored.forecast(log, "7D").totals["mean"][0]
+    assert after["baseline"] == pytest.approx(forecast, rel=0.1)
+    assert after["baseline"] < 0.7 * before["baseline"]
+    shares = [row["change"] / row["baseline"] for row in (before, after)]
+    assert shares[1] == pytest.approx(shares[0], rel=0.02)
 
 
 def test_the_same_calendar_changes_nothing():
