@@ -78,22 +78,28 @@ def unfitted(scaler: Scaler) -> Anchor:
     return Anchor(np.full(shape, np.nan), np.ones(4), returning.UNKNOWN)
 
 
+def _whole_days(spans: np.ndarray, scaler: Scaler) -> np.ndarray:
+    """Spans in whole days and ticks, so that every cut-off falls as the log's own end does."""
+    for step in filter(None, (scaler.week / 7, scaler.grid)):
+        spans = step * np.floor(spans / step + 1e-6)
+    return spans
+
+
 def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float) -> Any:
     """The players observed for a reach after `cutoff`: their sums before it and after it.
 
     Also how long it took them to return, which is negative if they were playing at the time.
     """
     arrival = log.start[log.offsets[:-1]]
-    finished = devices.take(entries, np.flatnonzero(entries.end < cutoff))
+    over = entries.end <= cutoff + 1e-9 * reach
+    finished = devices.take(entries, np.flatnonzero(over))
     seen = recent.decayed(finished, arrival, np.full(len(arrival), cutoff), reach)
     ahead = (entries.start >= cutoff) & (entries.start < cutoff + reach)
     outcomes = np.array(
         [np.bincount(entries.owner, ahead * x, len(arrival)) for x in entries.amounts[1:]]
     )
     wait = np.full(len(arrival), np.inf)
-    np.minimum.at(
-        wait, entries.owner, np.where(entries.end < cutoff, np.inf, entries.start - cutoff)
-    )
+    np.minimum.at(wait, entries.owner, np.where(over, np.inf, entries.start - cutoff))
     observed = np.flatnonzero((arrival < cutoff) & (log.until >= cutoff + reach))
     return devices.take((seen, outcomes, wait), observed)
 
@@ -109,23 +115,28 @@ def _fit_returning(cases: tuple[Any, ...], scaler: Scaler) -> np.ndarray:
 
 
 def fit(engine: Engine, log: Log) -> Anchor:
-    """The regressions of what followed each of several cut-offs on what came before."""
+    """The regressions of what followed each of several cut-offs on what came before.
+
+    Where the log has too few such cases, sums are BG/NBD's.
+    """
     scaler, reach = engine.scaler, reach_of(engine.scaler)
-    first, last = scaler.opened + reach / 3, log.end - reach
-    if not engine.spec.anchored or last - first < reach / 2:
+    if not engine.spec.anchored:
         return unfitted(scaler)
-    first = max(first, last - 6 * reach / _FORGETTING)  # Earlier ones would count for nothing.
+    first, last = scaler.opened + reach / 3, log.end - reach
     most = min(_MOST_ACTIVITIES, _MOST_PLAYERS * len(log) // len(log.players))
     log = log.select(spread_players(log, most))
     base = customer_base.fit_bg_nbd(customer_base.recency_frequency(log))
+    coefficients = np.zeros_like(unfitted(scaler).coefficients)
+    coefficients[..., -1] = 1
+    if last - first < reach / 2:
+        return Anchor(coefficients, np.array(base), returning.UNKNOWN)
+    first = max(first, last - 6 * reach / _FORGETTING)  # Earlier ones would count for nothing.
     entries = recent.entries_of(packing.stream(log, scaler, engine.spec), scaler)
-    seen, outcomes, wait = devices.join(
-        [_cases(log, entries, cutoff, reach) for cutoff in np.linspace(first, last, _CUTOFFS)]
-    )
+    cutoffs = last - _whole_days(np.linspace(last - first, 0, _CUTOFFS), scaler)
+    seen, outcomes, wait = devices.join([_cases(log, entries, time, reach) for time in cutoffs])
     steady = customer_base.expected_activities(base, recent.histories(seen), reach)
     inputs, new = _inputs(seen, scaler, steady)
     weight = np.exp(_FORGETTING * (seen.time - last) / reach)
-    coefficients = unfitted(scaler).coefficients
     for group, members in enumerate((~new, new)):
         if members.sum() >= _FEWEST_CASES:
             for quantity, (x, y) in enumerate(zip(inputs, outcomes, strict=True)):

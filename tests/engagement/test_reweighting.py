@@ -75,6 +75,18 @@ def test_the_chance_of_returning_is_that_of_a_gamma_poisson_population():
     assert np.polyfit(exact, anchored.forecast(log, paths=20).players["p_return"], 1)[0] > 0.45
 
 
+@pytest.mark.parametrize("days", [9, 42])
+def test_the_anchor_is_unbiased_on_a_log_of_dates_however_short(days):
+    rng = np.random.default_rng(0)
+    chance = rng.beta(2, 2, 1500)
+    player, day = np.nonzero(rng.random((1500, days)) < chance[:, None])
+    log = engagement.read_log(pd.DataFrame({"player": player, "time": at(24 * day)}))
+    model = model_of(log, engagement.Spec.memoryless(anchored=True), noise=0)
+    engine = model.fitted.engine
+    found = anchor.predict(engine.scaler, anchor.fit(engine, log), model.state(log).recent, 168)
+    assert found.sums.sum() == pytest.approx(7 * chance[log.players].sum(), rel=0.02)
+
+
 def test_the_regression_learns_steady_players_rates():
     model, log = known("default"), past()
     coefficients = anchor.fit(model.fitted.engine, log)
