@@ -191,40 +191,51 @@ def optimize_points(
 
     same, share = np.ones(simulator.steps), current / current.sum()
     lowest = max(1 - max_change, 0.01)
-    with progress_bar(None, "Optimising points", progress) as bar:
-        now, slopes = measure(same)
-        now = np.maximum(now, 1e-12)
+
+    def maximise(which: int, start: np.ndarray, *constraints: Any) -> np.ndarray:
         # Scaled so that the first step can cross the allowed range.
-        scale = 1 / max(np.abs(slopes[0]).mean(), 1e-4 * now[0])
-        constraints: list[Any] = [optimize.LinearConstraint(share, 1, 1)]
-        if floor is not None:
-            stiffness = (
-                simulator.steps
-            )  # the tolerance below grows with the game; the floor's must not
-            constraints.append(
-                optimize.NonlinearConstraint(
-                    lambda ratio: stiffness * measure(ratio)[0][1] / now[1],
-                    stiffness * floor,
-                    np.inf,
-                    jac=lambda ratio: stiffness * measure(ratio)[1][1] / now[1],
-                )
-            )
-        ratio = optimize.minimize(
-            lambda ratio: (scale * (now[0] - measure(ratio)[0][0]), -scale * measure(ratio)[1][0]),
-            same,
+        scale = 1 / max(np.abs(slopes[which]).mean(), 1e-4 * now[which])
+
+        def loss(ratio: np.ndarray) -> tuple[float, np.ndarray]:
+            values, slopes = measure(ratio)
+            return scale * (now[which] - values[which]), -scale * slopes[which]
+
+        return optimize.minimize(
+            loss,
+            start,
             jac=True,
             method="SLSQP",
             bounds=optimize.Bounds(lowest * same, (1 + max_change) * same),
-            constraints=constraints,
+            constraints=[optimize.LinearConstraint(share, 1, 1), *constraints],
             options={"maxiter": 40, "ftol": 1e-4 * simulator.steps},
         ).x.clip(lowest, 1 + max_change)
+
+    def above_floor(ratio: np.ndarray, floor: float) -> np.ndarray:
+        if (reached := measure(ratio)[0][1] / now[1]) < floor - 1e-3:
+            raise InputError(
+                f"No schedule within max_change={max_change} keeps {QUANTITIES[1 - goal]} at "
+                f"floor={floor} times its present value; the search reached {reached:.3f}. "
+                "Lower the floor."
+            )
+        return ratio
+
+    with progress_bar(None, "Optimising points", progress) as bar:
+        now, slopes = measure(same)
+        now = np.maximum(now, 1e-12)
+        if floor is None:
+            ratio = maximise(0, same)
+        else:
+            stiffness = simulator.steps / now[1]  # The search's tolerance grows with the game.
+            kept = optimize.NonlinearConstraint(
+                lambda ratio: stiffness * measure(ratio)[0][1],
+                simulator.steps * floor,
+                np.inf,
+                jac=lambda ratio: stiffness * measure(ratio)[1][1],
+            )
+            # From below a floor that cannot be reached, the search would flounder for long.
+            start = same if floor <= 1 else above_floor(maximise(1, same), floor)
+            ratio = above_floor(maximise(0, start, kept), floor)
         reached = measure(ratio)[0] / now
-    if floor is not None and reached[1] < floor - 1e-3:
-        raise InputError(
-            f"No schedule within max_change={max_change} keeps {QUANTITIES[1 - goal]} at "
-            f"floor={floor} times its present value; the search reached {reached[1]:.3f}. "
-            "Lower the floor."
-        )
     if reached[0] < 1 and (floor or 0) <= 1:
         ratio = same
     points = np.concatenate([simulator.points[: spec.warmup], current * ratio])

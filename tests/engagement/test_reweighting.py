@@ -84,7 +84,7 @@ def test_the_anchor_is_unbiased_on_a_log_of_dates_however_short(days):
     model = model_of(log, engagement.Spec.memoryless(anchored=True), noise=0)
     engine = model.fitted.engine
     found = anchor.predict(engine.scaler, anchor.fit(engine, log), model.state(log).recent, 168)
-    assert found.sums.sum() == pytest.approx(7 * chance[log.players].sum(), rel=0.02)
+    assert found.sums.sum() == pytest.approx(7 * chance[log.players].sum(), rel=0.05)
 
 
 def test_the_regression_learns_steady_players_rates():

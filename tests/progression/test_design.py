@@ -73,6 +73,8 @@ def test_the_best_schedule_beats_the_papers_and_keeps_its_promises(paper):
         overall(kept.effect, "levels").relative > -0.002 > overall(best.effect, "levels").relative
     )
     assert "operations per player" in repr(best)
+    raised = model.optimize_points(panel, max_change=0.62, floor=1.01, count="paper")
+    assert overall(raised.effect, "levels").relative == pytest.approx(0.01, abs=0.003)
     with pytest.raises(InputError, match="Lower the floor"):
         model.optimize_points(panel, max_change=0.01, floor=2, count="paper")
 
