@@ -34,7 +34,7 @@ class Spec:
         separate_calendar: Outside events act through attention slots of their own and leave the
             recurrent state as it was, so that a busy calendar cannot stand in for a clock.
         recency: How much, in logs, a forecast's level favours the log's last day over its first.
-        anchored: Forecasts are drawn toward a direct regression on recent activity.
+        anchored: Forecasts are drawn toward direct regressions on recent activity.
         player_effects: "shrunk" by a fitted prior and inferred for new players, or "free", with
             the median for new players (Appendix G).
     """
