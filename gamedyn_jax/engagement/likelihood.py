@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from gamedyn_jax.core.devices import Tensor
+from gamedyn_jax.core.devices import Tensor, bucket
 from gamedyn_jax.engagement.network import intensity, marks
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
 from gamedyn_jax.engagement.network.layers import keeping_little
@@ -157,20 +157,30 @@ def scan_rows(
     return memory, memories, assess(network, memories, flatten(rows), flatten(players), scales)
 
 
-def _player_effects(parameters: Parameters, data: Packed) -> Float[Array, "behaviours players"]:
-    fitted = jnp.stack([parameters.effects[name] for name in data.schema.behaviours])
-    return jnp.where((data.trained >= 0)[None], fitted[:, data.trained], data.other_effects)
+@jax.jit
+def _players(effects: list[Array], traits: Array, trained: Array, others: Array) -> Player:
+    """The packed players, padded to one of a few numbers."""
+    table = Player(traits, jnp.where((trained >= 0)[None], jnp.stack(effects)[:, trained], others))
+    room = bucket(len(trained)) - len(trained)
+    return jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, room))), table)
 
 
-@jax.jit(static_argnames="spec")
 def log_likelihood(parameters: Parameters, data: Packed, spec: Spec) -> Float[Array, " players"]:
     """Each player's log-likelihood, given their first activity, in the order of `log.players`.
 
     It is deterministic and works under `jit`, `vmap` and `grad`. `data` is `model.pack(log)`.
     """
+    effects = [parameters.effects[name] for name in data.schema.behaviours]
+    table = _players(effects, data.traits, data.trained, data.other_effects)
+    shared = data._replace(traits=None, trained=None, other_effects=None)
+    return _by_player(parameters.network, table, shared, spec)[: len(data.trained)]
+
+
+@jax.jit(static_argnames="spec")
+def _by_player(weights: Weights, table: Player, data: Packed, spec: Spec) -> Array:
+    """No shape here depends on the exact number of players, so similar logs compile once."""
     schema, scales, rows = data.schema, data.scales, flatten(data.rows)
-    network = build(parameters.network, spec, schema)
-    table = Player(data.traits, _player_effects(parameters, data))
+    network = build(weights, spec, schema)
     players = jax.tree.map(lambda x: x[:, data.rows.player], table)
     start = network.empty(data.rows.player.shape[1])
     seen = scan_rows(network, start, data.rows, players, scales)[2]
@@ -184,4 +194,4 @@ def log_likelihood(parameters: Parameters, data: Packed, spec: Spec) -> Float[Ar
     integrals = jax.lax.map(integrate, data.nodes).ravel()
     terms = seen.log_rate + seen.behaviour + seen.size
     terms -= jax.ops.segment_sum(integrals, data.nodes.row.ravel(), len(terms))
-    return jax.ops.segment_sum(terms, rows.player, len(data.trained))
+    return jax.ops.segment_sum(terms, rows.player, table.effects.shape[1])

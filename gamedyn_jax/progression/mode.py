@@ -282,6 +282,8 @@ def find_mode(
             def keep(position: np.ndarray) -> None:
                 kept.keep(stage, (mode._replace(position=position), False))
 
-            mode = whole.climb(start, mode.factor, 300, slope=0.1, report=keep)
+            # A gentler slope than this promises less than the density's own rounding.
+            slope = np.sqrt(abs(whole.offset) * np.finfo(target.offset.dtype).eps / 2)
+            mode = whole.climb(start, mode.factor, 300, max(slope, 0.1), report=keep)
             kept.keep(stage, (mode, True))
     return mode

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 from gamedyn_jax import InputError, engagement
-from gamedyn_jax.engagement import packing
+from gamedyn_jax.engagement import likelihood, packing
 from gamedyn_jax.engagement.network import laws
 from gamedyn_jax.engagement.network.encoder import GRU
 from tests.engagement import handmade
@@ -85,6 +85,16 @@ def test_the_pure_functions_agree_with_the_frame(name):
     np.testing.assert_allclose(jax.jit(model.player_likelihood(log))(shifted), expected, rtol=1e-4)
     with pytest.raises(InputError, match="'tiem'"):
         model.player_likelihood(log)({"tiem": 0.0})
+
+
+def test_a_log_with_one_player_fewer_reuses_the_compiled_likelihood():
+    model, log = known("default"), past().select(np.arange(1, 40))
+    whole = engagement.log_likelihood(model.parameters, model.pack(log), model.spec)
+    compiled = likelihood._by_player._cache_size()
+    fewer = model.pack(log.select(np.arange(1, 39)))
+    found = engagement.log_likelihood(model.parameters, fewer, model.spec)
+    np.testing.assert_allclose(found, whole[1:], rtol=1e-5)
+    assert likelihood._by_player._cache_size() == compiled
 
 
 def test_the_gradient_matches_finite_differences_under_vmap():
