@@ -238,7 +238,8 @@ class NetworkModel:
         self.model, self.data = model, model.pack(log)
         network, effects = model.parameters
         self.behaviours = list(self.data.schema.behaviours)
-        weights, self._network = ravel_pytree(network)
+        weights, unravel = ravel_pytree(network)
+        self._network = jax.jit(unravel)
         self.start: dict[str, Any] = {
             "weights": weights,
             "effects": np.stack([effects[name] for name in self.behaviours]),
@@ -268,4 +269,6 @@ class NetworkModel:
 
     def guide(self, scale: float = 1e-3) -> AutoNormal:
         """Independent normals that start at the fitted parameters, with this spread."""
-        return AutoNormal(self, init_loc_fn=init_to_value(values=self.start), init_scale=scale)
+        # Given the whole model, NumPyro would compile its gradient just to check the start.
+        start = init_to_value(values=self.start)
+        return AutoNormal(self.sample, init_loc_fn=start, init_scale=scale)
