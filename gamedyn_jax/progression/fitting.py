@@ -31,7 +31,7 @@ from gamedyn_jax.progression.priors import (
     prior_spread,
 )
 from gamedyn_jax.progression.sampling import Budget, sample
-from gamedyn_jax.progression.solver import Plan, lookahead, rough_lookahead
+from gamedyn_jax.progression.solver import Plan, lookahead, search_plan
 from gamedyn_jax.progression.spec import Spec, check_choice, checked_number
 from gamedyn_jax.progression.target import Target, make_target
 
@@ -91,13 +91,12 @@ def fit(
     kept = Checkpoint(checkpoint, identity, team)
     # Classes may trade places unless a prior tells them apart.
     alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
-    plan = Plan(rough_lookahead(spec, steps), fused=True)
     try:
-        target = make_target(panel, spec.coarse, points, chosen, plan, team)
+        target = make_target(panel, spec.coarse, points, chosen, search_plan(spec, steps), team)
         mode = find_mode(panel, target, points, seed, kept, progress)
         point = parameters_at(mode.position, chosen, spec, steps)
         while (length := lookahead(spec, steps, point)) > target.plan.length:
-            target = replace(target, plan=target.plan._replace(length=length))
+            target = replace(target, plan=Plan(length, fused=True))
             mode = find_mode(panel, target, points, seed, kept, progress, mode)
             point = parameters_at(mode.position, chosen, spec, steps)
         if method == "map":

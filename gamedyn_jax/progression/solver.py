@@ -65,10 +65,13 @@ class Plan(NamedTuple):
     Attributes:
         length: How many levels a player looks at, the present one included.
         fused: Whether a CPU compiles all the loops as one function. Only `fit` asks for that.
+        rough: Whether the last level looked at, if it is worth playing, is taken to repeat for
+            ever. That makes a short look-ahead nearly right, and each level a fifth dearer.
     """
 
     length: int
     fused: bool = False
+    rough: bool = False
 
 
 def plan_for(spec: Spec, steps: int, parameters: Parameters | None = None) -> Plan:
@@ -86,10 +89,10 @@ def lookahead(spec: Spec, steps: int, parameters: Parameters | None = None) -> i
     return min(length, steps)
 
 
-def rough_lookahead(spec: Spec, steps: int) -> int:
-    """A look-ahead to search for the mode by, where that saves half of the work or more."""
-    exact, rough = lookahead(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
-    return rough if 2 * rough <= exact else exact
+def search_plan(spec: Spec, steps: int) -> Plan:
+    """The plan to search for the mode by: a rough one, where that halves the look-ahead."""
+    exact, short = lookahead(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
+    return Plan(short, fused=True, rough=True) if 2 * short <= exact else Plan(exact, fused=True)
 
 
 def _levels_until(weight: float, spec: Spec, steps: int) -> int:
@@ -206,14 +209,14 @@ def _over_tiles(solve: Callable, tastes: Tastes, states: States, together: int) 
 
 
 def _solve_tile(
-    tastes: Tastes, tile: States, spec: Spec, length: int, names: tuple[str, ...], fixed: bool
+    tastes: Tastes, tile: States, spec: Spec, plan: Plan, names: tuple[str, ...], fixed: bool
 ) -> tuple[Array, Tastes]:
     """Eq. 19 to 21 for one tile: `u`, and its derivatives by the parameters in `names`.
 
     With `fixed`, the loops have a static length, as reverse differentiation and batching need.
     Otherwise they cover just the levels that matter to this tile.
     """
-    steps = len(tile.log_points)
+    steps, length = len(tile.log_points), plan.length
     step = tile.step[None]
     first, until = tile.step[0], jnp.minimum(step + length - 1, steps)
     # Whoever decides on a level decided on all before it, so a tile spans under TILE levels.
@@ -276,11 +279,9 @@ def _solve_tile(
         future = jnp.where(level < until, spec.discount * option_value(value), 0)
         reach = spec.discount * play_probability(value)
         now, weight = flow("gain", tastes["gain"]), jnp.ones(())
-        if length < steps:
-            # Where the look-ahead is cut, a last level that is worth playing goes on for ever.
-            weight = jnp.where(
-                (level == until) & (level < steps) & (now > 0), 1 / (1 - spec.discount), 1.0
-            )
+        if plan.rough:
+            repeats = (level == until) & (level < steps) & (now > 0)
+            weight = jnp.where(repeats, 1 / (1 - spec.discount), weight)
         return jnp.where(within, weight * now + future, value), {
             name: jnp.where(within, weight * flow_slope(name) + reach * slope, slope)
             for name, slope in slopes.items()
@@ -293,7 +294,7 @@ def _solve(
     tastes: Tastes, states: States, spec: Spec, plan: Plan, names: tuple[str, ...]
 ) -> tuple[Array, Tastes]:
     together = lanes(1, 4096)
-    tile = partial(_solve_tile, spec=spec, length=plan.length, names=names, fixed=together > 1)
+    tile = partial(_solve_tile, spec=spec, plan=plan, names=names, fixed=together > 1)
     solve = partial(_over_tiles, tile, together=together)
     if plan.fused and together == 1 and jax.__version_info__[:2] in FUSING_VERSIONS:
         return _as_one_function(solve, tastes, states)
@@ -336,7 +337,7 @@ def _bounded_values_jvp(
     # The points or the beliefs move too: differentiate through the loops themselves.
     leaves, structure = jax.tree.flatten(primals)
     moving = {i: tangent for i, tangent in enumerate(jax.tree.leaves(tangents)) if moves(tangent)}
-    solve = partial(_solve_tile, spec=spec, length=plan.length, names=(), fixed=True)
+    solve = partial(_solve_tile, spec=spec, plan=plan, names=(), fixed=True)
 
     def values_at(moved: dict[int, Array]) -> Array:
         inputs = jax.tree.unflatten(

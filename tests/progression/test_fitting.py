@@ -112,7 +112,7 @@ def test_a_long_game_ends_at_the_mode_of_its_whole_look_ahead(monkeypatch):
     histories = [rng.lognormal(3, 0.4, min(3 + n, 70)) for n in rng.geometric(1 / 25, 30)]
     panel, spec = oracle.panel_of(histories, np.full(70, 600)), replace(PLAIN, classes=1)
     quick = fit(panel, spec, "map")
-    monkeypatch.setattr(fitting, "rough_lookahead", solver.lookahead)
+    monkeypatch.setattr(fitting, "search_plan", lambda _, steps: solver.Plan(steps, fused=True))
     slow = fit(panel, spec, "map").summary()
     assert quick.converged
     np.testing.assert_array_less(abs(quick.summary()["mean"] - slow["mean"]), 0.3 * slow.sd + 1e-6)

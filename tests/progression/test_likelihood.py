@@ -161,13 +161,13 @@ def test_a_long_game_cuts_the_look_ahead_within_tolerance(completion):
     np.testing.assert_allclose(found, oracle.log_likelihood(parameters, panel, spec), 1e-6, 1e-3)
 
 
-def test_a_cut_look_ahead_repeats_its_last_level():
+def test_a_rough_look_ahead_repeats_its_last_level():
     rng = np.random.default_rng(1)
     panel = oracle.panel_of([rng.lognormal(3, 0.4, n) for n in (9, 24, 14)], np.full(150, 600))
     spec = Spec(classes=1, level_effects=False)
     given = Parameters(*([x] for x in (1, -3, 0, -7, 0, 0.25, 0, 3, 0.3, 0.3, 2, 0.4)))
-    rough = solver.Plan(solver.rough_lookahead(spec, 147))
-    assert rough.length == 29 and solver.rough_lookahead(spec, 57) == 57
+    rough = solver.search_plan(spec, 147)._replace(fused=False)
+    assert rough.length == 29 and solver.search_plan(spec, 57).length == 57
     with jax.enable_x64():
         data, start = pack(panel, spec), conform(given, spec)
 
