@@ -2,7 +2,8 @@
 
     python -m benchmarks.accuracy --data DIR [--logs eve cdnow] [--seeds 3]
 
-`--parts additions` shows what each default adds, and `--parts samples` how small logs fare.
+`--parts additions` shows what each default adds, `--parts samples` how small logs fare, and
+`--parts weekly` the results from every week, not only from the chosen cut-offs.
 """
 
 import argparse
@@ -63,6 +64,13 @@ def return_deciles(p_return: np.ndarray, returned: np.ndarray, seeds: int = 1) -
     return table
 
 
+def total_intervals(result: engagement.Forecast, actual: pd.DataFrame) -> pd.DataFrame:
+    """For each quantity, whether its total fell in the 90% interval, and that interval's width."""
+    totals = result.totals.set_index("quantity").reindex(actual.columns.drop("player"))
+    covered = actual[totals.index].sum().between(totals.low, totals.high)
+    return pd.DataFrame({"covered": covered, "width": (totals.high - totals.low) / totals["mean"]})
+
+
 def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
     """Every window and seed, then the pooled errors, totals and calibration."""
     windows, scores, checks, covered = [], [], [], []
@@ -90,16 +98,7 @@ def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) ->
                     "of_whom_returned": (counts[lapsed] > 0).sum(),
                 }
             )
-            totals = result.totals.set_index("quantity").reindex(actual.columns.drop("player"))
-            truth = actual[totals.index].sum()
-            covered.append(
-                pd.DataFrame(
-                    {
-                        "covered": truth.between(totals.low, totals.high),
-                        "width": (totals.high - totals.low) / totals["mean"],
-                    }
-                )
-            )
+            covered.append(total_intervals(result, actual))
             show(f"{name} from {cutoff}, seed {seed} ({seconds:.0f} s)", scores[-1])
 
     pooled = score_windows(windows).drop(columns="total_error")
@@ -113,6 +112,13 @@ def forecasts(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) ->
     show(f"{name}, p_return by decile, pooled", return_deciles(p_return, returned, run.seeds))
     coverage = pd.concat(covered).groupby(level=0, sort=False).mean()
     show(f"{name}, 90% intervals on totals", coverage.reset_index(names="quantity"))
+
+
+def weekly(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
+    """The same study from every week that has 24 days before it and a horizon after it."""
+    days = np.arange(log.start.min() // DAY + 24, (log.end - log.clock.span(dataset.horizon)) / DAY)
+    cutoffs = tuple(str(time.date()) for time in log.clock.show(DAY * days[::7]))
+    forecasts(name, log, replace(dataset, cutoffs=cutoffs), run)
 
 
 def new_players(name: str, log: Log, dataset: Dataset, run: argparse.Namespace) -> None:
@@ -189,6 +195,7 @@ def taxi(run: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         "forecasts": forecasts,
+        "weekly": weekly,
         "new-players": new_players,
         "samples": samples,
         "additions": additions,

@@ -15,7 +15,7 @@ from gamedyn_jax.engagement import anchor, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.recent import reach_of
-from gamedyn_jax.engagement.rollout import Plan, Rollout
+from gamedyn_jax.engagement.rollout import Plan, Rollout, timing_shocks
 from gamedyn_jax.engagement.state import State
 
 FEWEST_PATHS = 20
@@ -57,6 +57,12 @@ def tilt(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return softmax(slope.mT @ x, -1)[:, 0]
 
 
+def tilt_within(shocks: np.ndarray, sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """`tilt`, without favouring the paths that have low or high `shocks`."""
+    row = np.broadcast_to(shocks, (1, *sums.shape[1:]))
+    return tilt(np.concatenate([sums, row]), np.concatenate([targets, row.mean(-1)]))
+
+
 def toward_chance(
     weights: np.ndarray, happened: np.ndarray, chance: np.ndarray, trust: float
 ) -> np.ndarray:
@@ -76,11 +82,16 @@ def copies(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return kept
 
 
-def _sources(kept: np.ndarray) -> np.ndarray:
-    """The path to put in each place. Kept paths stay in theirs, with its common shocks."""
-    sources = np.broadcast_to(np.arange(kept.shape[1]), kept.shape).copy()
+def sources_of(kept: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+    """The path to put in each place, such that all players' paths there share their shocks.
+
+    Kept paths stay in their places. Further copies fill the empty ones in the order of their
+    `shocks`: placed at random, they would average the shared error out of totals.
+    """
+    order = np.argsort(shocks, kind="stable")
+    kept, sources = kept[:, order], np.tile(order, (len(kept), 1))
     sources[kept == 0] = np.repeat(sources, np.maximum(kept - 1, 0).ravel())
-    return sources
+    return sources[:, np.argsort(order)]
 
 
 def _repeated(calendar: Calendar, now: float, reach: float, span: float) -> Calendar:
@@ -115,6 +126,7 @@ def _scales(shape: tuple[int, ...], moved: np.ndarray, factors: np.ndarray) -> n
 class _Reweighter:
     def __init__(self, fitted: Fitted, state: State, plan: Plan) -> None:
         self.engine, self.plan, scaler = fitted.engine, plan, fitted.engine.scaler
+        self._shocks = timing_shocks(plan)
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
         self._span, self._reach = float(plan.end[0] - plan.origin[0]), reach_of(scaler)
         self._direct, chance = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
@@ -130,11 +142,11 @@ class _Reweighter:
         moved, own, ratio = self._blend(players, sums)
         targets, lowest = (own.mean(-1) + 1) * ratio - 1, calmest(own)
         weights = np.full(sums.shape[1:], 1 / sums.shape[-1])
-        weights[moved] = tilt(own, np.maximum(targets, lowest))
+        weights[moved] = tilt_within(self._shocks, own, np.maximum(targets, lowest))
         weights = toward_chance(weights, sums[0] > 0, self._chance[players], self._chance_trust)
         share = (targets + 1) / (lowest + 1)
         scales = _scales(sums.shape, moved, np.where(share * _RUNAWAY < 1, share, 1))
-        return tally.Choice(_sources(copies(weights, sums[0])), scales)
+        return tally.Choice(sources_of(copies(weights, sums[0]), self._shocks), scales)
 
     def scaled(self, players: np.ndarray, sums: np.ndarray) -> tally.Choice:
         """Every path, multiplied so that its player's means are about those of `resampled`."""

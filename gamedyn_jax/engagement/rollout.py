@@ -121,6 +121,12 @@ def _shocks(plan: Plan, rows: int) -> np.ndarray:
     return devices.pad((mean + shifts).astype(real()), _SCENARIOS)
 
 
+def timing_shocks(plan: Plan) -> np.ndarray:
+    """(paths,) shifts of the timing logit."""
+    rows = 1 if plan.shocks is None else plan.shocks.shape[1]
+    return np.resize(_shocks(plan, rows)[0], plan.paths)
+
+
 def _world(engine: Engine, plan: Plan, base: float) -> tuple[World, list[np.ndarray]]:
     """The shared tables, and for each arm the places of every start's next and omitted events."""
     times: list[np.ndarray] = []

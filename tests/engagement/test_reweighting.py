@@ -128,6 +128,19 @@ def test_shared_shocks_are_measured_and_widen_totals():
     assert wide["high"] - wide["low"] > 2 * (calm["high"] - calm["low"])
 
 
+@pytest.mark.parametrize("target", [24, 36])
+def test_anchoring_keeps_the_error_that_players_share(target):
+    """Tilting a normal law moves its mean alone, so totals should follow the shock as before."""
+    rng = np.random.default_rng(0)
+    shocks = 0.1 * rng.normal(size=200)
+    sums = rng.normal(30 + 20 * shocks, 8, (1, 2000, 200))
+    weights = reweighting.tilt_within(shocks, sums, np.full((1, 2000), target))
+    sources = reweighting.sources_of(reweighting.copies(weights, sums[0]), shocks)
+    means = np.take_along_axis(sums[0], sources, 1).mean(0)
+    assert means.mean() == pytest.approx(target, rel=0.01)
+    assert np.polyfit(shocks, means, 1)[0] == pytest.approx(20, rel=0.1)
+
+
 def test_a_shock_to_lapsed_players_spares_those_who_are_active():
     model, log = known("default"), past()
     plan = forecast.plan_ahead(model.fitted, log, "1h", 4000, 0, 10_000)[1]._replace(shocks=None)
