@@ -132,21 +132,11 @@ class EffectsModel:
         shapes = {site: tuple(len(self.coords[x]) for x in _DIMENSIONS[site]) for site in defaults}
         self.priors = _replaced(defaults, priors, shapes)
         self.likelihood = model.player_likelihood(log, since)
-        self._spread = model.fitted.prior[[known.index(name) for name in names], None]
-        self._information = self._curvatures()
+        rows = [known.index(name) for name in names]
+        self._spread = model.fitted.prior[rows, None]
+        self._information = self.likelihood.curvatures()[rows]
         # Effects that the data fixes are sampled as they are, and the others as standard scores.
         self._centring = 1 - 1 / (1 + self._spread**2 * self._information)
-
-    def _curvatures(self, step: float = 0.25) -> np.ndarray:
-        """(behaviours, players): how much each player's data says about each effect."""
-        fitted = np.stack([self.likelihood.effects[name] for name in self.behaviours])
-
-        def at(shift: np.ndarray) -> np.ndarray:
-            return np.asarray(self.likelihood(self._named(fitted + shift[:, None])), float)
-
-        shifts = step * np.eye(len(fitted), dtype=fitted.dtype)
-        sides = np.stack([at(shift) + at(-shift) for shift in shifts])
-        return np.maximum(2 * at(0 * shifts[0]) - sides, 0) / step**2
 
     def _named(self, effects: Any) -> dict[str, Array]:
         return {name: effects[row] for row, name in enumerate(self.behaviours)}

@@ -1,5 +1,6 @@
 """Player effects with the network fixed: their likelihood, their prior and their estimates."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -139,9 +140,8 @@ def _two_slopes(total: Callable[[Array], Array], at: Array) -> Array:
 
 @devices.compiled("spec")
 def _event_slopes(
-    chunk: tuple[Array, Events], spec: Spec, schema: Schema, scales: Scales
+    effects: Array, events: Events, spec: Spec, schema: Schema, scales: Scales
 ) -> Float[Array, "2 behaviours activities"]:
-    effects, events = chunk
     found = _two_slopes(
         lambda at: jnp.stack(_event_terms(at, events, spec, schema, scales)).sum(), effects
     )
@@ -158,21 +158,46 @@ def _node_slopes(logits: Float[Array, " nodes"], spec: Spec) -> Float[Array, "2 
     return _two_slopes(lambda at: -intensity.rate(at, spec).sum(), logits)
 
 
-def slopes(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:
-    """(2, behaviours, owners): the gradient in each of `effects`, and minus the curvature."""
+def _in_chunks(
+    of_events: Callable, of_nodes: Callable, engine: Engine, frozen: Frozen, effects: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each owner's sums of two compiled functions, in chunks so that no log recompiles them."""
     effects = effects.astype(real())
 
     def total(values: np.ndarray, owner: np.ndarray) -> np.ndarray:
-        rows = values.reshape(np.prod(values.shape[:-1]), -1)
+        rows = values.reshape(math.prod(values.shape[:-1]), -1)
         sums = [np.bincount(owner, row, effects.shape[1]) for row in rows]
         return np.array(sums, float).reshape(*values.shape[:-1], -1)
 
     events = effects[:, frozen.events.owner], frozen.events
-    at_events = devices.map_chunks(lambda own: _event_slopes(own, *engine.statics), events)
+    at_events = devices.map_chunks(lambda own: of_events(*own, *engine.statics), events)
     logits = frozen.node_logit + effects[0, frozen.node_owner]
-    at_nodes = devices.map_chunks(lambda own: _node_slopes(own, engine.spec), logits)
-    found = total(at_events, frozen.events.owner)
-    found[:, 0] += total(at_nodes * frozen.node_weight, frozen.node_owner)
+    at_nodes = devices.map_chunks(lambda own: of_nodes(own, engine.spec), logits)
+    weighted = at_nodes * frozen.node_weight
+    return total(at_events, frozen.events.owner), total(weighted, frozen.node_owner)
+
+
+@devices.compiled("spec")
+def _event_values(
+    effects: Array, events: Events, spec: Spec, schema: Schema, scales: Scales
+) -> Float[Array, "terms activities"]:
+    return jnp.stack(_event_terms(effects, events, spec, schema, scales))
+
+
+_node_values = devices.compiled("spec")(intensity.rate)
+
+
+def fixed_terms(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:
+    """`terms` on the host, for effects that are plain numbers."""
+    found, integral = _in_chunks(_event_values, _node_values, engine, frozen, effects)
+    found[0] -= integral
+    return found.astype(real())
+
+
+def slopes(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:
+    """(2, behaviours, owners): the gradient in each of `effects`, and minus the curvature."""
+    found, at_nodes = _in_chunks(_event_slopes, _node_slopes, engine, frozen, effects)
+    found[:, 0] += at_nodes
     # A mixture can curve the wrong way. This floor keeps every Newton step within one unit.
     sized = slice(len(effects) - len(engine.schema.labels))
     found[1, sized] = np.maximum(found[1, sized], np.abs(found[0, sized]))

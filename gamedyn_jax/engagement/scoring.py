@@ -132,8 +132,12 @@ class PlayerLikelihood:
         )
         self._expected = np.bincount(frozen.node_owner, mass, len(log.players)).astype(mass.dtype)
         self._frozen = jax.device_put(frozen)
-        every = (True,) * (1 + 2 * engine.schema.columns)
-        self._constants = np.array(_frozen_terms(list(known), self._frozen, *engine.statics, every))
+        self._constants = player_effects.fixed_terms(engine, frozen, known)
+
+    def curvatures(self) -> np.ndarray:
+        """(behaviours, players): how much each player's data says about each effect."""
+        known = np.stack(list(self.effects.values()))
+        return player_effects.slopes(self._engine, jax.device_get(self._frozen), known)[1]
 
     def __call__(self, effects: Mapping[str, ArrayLike]) -> Float[Array, " players"]:
         for name, values in effects.items():

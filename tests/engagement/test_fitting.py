@@ -194,7 +194,9 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch, epo
 
 def test_new_data_of_a_similar_size_compiles_nothing(caplog):
     def work(log):
-        engagement.fit(log, SMALL, epochs=2).forecast(log, 5, paths=len(log.players))
+        model = engagement.fit(log, SMALL, epochs=2)
+        model.forecast(log, 5, paths=len(log.players))
+        engagement.EffectsModel(model, log)
 
     work(bare(poisson_times()))
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
