@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from gamedyn_jax.core.devices import Tensor, bucket
 from gamedyn_jax.engagement.network import intensity, marks
 from gamedyn_jax.engagement.network.intensity import Hazard, Moment
-from gamedyn_jax.engagement.network.layers import keeping_little
+from gamedyn_jax.engagement.network.layers import add_up, keeping_little
 from gamedyn_jax.engagement.network.process import Memory, Network, Weights, build, select
 from gamedyn_jax.engagement.schema import Event, Player, Row, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
@@ -189,7 +189,7 @@ def _by_player(weights: Weights, table: Player, data: Packed, spec: Spec) -> Arr
     def integrate(nodes: Nodes) -> Array:
         hazard, start = jax.tree.map(lambda x: x[..., nodes.row], (seen.hazard, beginning(rows)))
         logits = node_logits(hazard, start, nodes.offset, spec, schema, scales)
-        return (nodes.weight * intensity.rate(logits, spec)).sum(0)
+        return add_up(nodes.weight * intensity.rate(logits, spec))
 
     integrals = jax.lax.map(integrate, data.nodes).ravel()
     terms = seen.log_rate + seen.behaviour + seen.size

@@ -62,13 +62,16 @@ def waves(
 
 
 def _sine(turns: Array) -> Array:
-    """`sin(2 pi turns)` to 1e-7, by a Taylor series: XLA's own sine is not vectorised on a CPU."""
+    """`sin(2 pi turns)` to 1e-9, by Pade's approximant: XLA's sine is not vectorised on a CPU.
+
+    A result that ends in a division is stored, where a polynomial would be redone by each reader.
+    """
     centred = turns - jnp.floor(turns + 0.25)
     angle = 2 * np.pi * (0.25 - jnp.abs(centred - 0.25))
-    series = jnp.ones_like(angle)
-    for n in (11, 9, 7, 5, 3):
-        series = 1 - series * angle * angle * (1 / (n * (n - 1)))
-    return angle * series
+    x = angle * angle
+    above = 11511339840.0 + x * (-1640635920.0 + x * (52785432.0 - x * 479249.0))
+    below = 11511339840.0 + x * (277920720.0 + x * (3177720.0 + x * 18361.0))
+    return angle * above / below
 
 
 def knot_spacing(knots: int, scales: Scales, xp: Any = jnp) -> Any:
