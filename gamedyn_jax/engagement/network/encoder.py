@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from gamedyn_jax.engagement.network.layers import Dense, kept, product, sigmoid, with_one
+from gamedyn_jax.engagement.network.layers import Dense, kept, sigmoid
 from gamedyn_jax.engagement.schema import ACTIVITY, Event, Scales, Schema
 from gamedyn_jax.engagement.spec import Spec
 
@@ -25,12 +25,11 @@ class GRU(nnx.Module):
         self.from_hidden = Dense(hidden, 3 * hidden, use_bias=False)
 
     def __call__(self, hidden: Array, inputs: Array) -> Float[Array, "hidden lanes"]:
-        new, old = self.from_input.affine(), self.from_hidden.kernel[...]
-        gates, inputs = 2 * len(hidden), with_one(inputs)
-        both = product(jnp.hstack([old[:gates], new[:gates]]), jnp.concatenate([hidden, inputs]))
-        reset, update = map(sigmoid, jnp.split(both, 2))
-        recalled = kept(product(old[gates:], hidden))
-        candidate = jnp.tanh(product(new[gates:], inputs) + reset * recalled)
+        gates = [2 * len(hidden)]
+        new_gates, proposed = jnp.split(self.from_input(inputs), gates)
+        old_gates, recalled = jnp.split(self.from_hidden(hidden), gates)
+        reset, update = map(sigmoid, jnp.split(new_gates + old_gates, 2))
+        candidate = jnp.tanh(proposed + reset * kept(recalled))
         return candidate + update * (hidden - candidate)
 
 

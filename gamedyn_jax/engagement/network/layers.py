@@ -23,17 +23,13 @@ class Dense(nnx.Module):
         self.bias: Any = nnx.Param(jnp.zeros(outputs)) if use_bias else nnx.data(None)
 
     def __call__(self, x: Float[Array, "inputs lanes"]) -> Float[Array, "outputs lanes"]:
-        y = product(self.kernel[...], x)
-        return y if self.bias is None else y + self.bias[...][:, None]
-
-    def affine(self) -> Float[Array, "outputs inputs+1"]:
-        """The kernel with the bias as a last column, for inputs that are `with_one`."""
-        return jnp.column_stack([self.kernel[...], self.bias[...]])
-
-
-def with_one(x: Float[Array, "inputs lanes"]) -> Float[Array, "inputs+1 lanes"]:
-    """`x` with a last row of ones. A bias's gradient then comes out of the matrix product."""
-    return jnp.pad(x, ((0, 1), (0, 0)), constant_values=1)
+        matrix = self.kernel[...]
+        if self.bias is not None:
+            # As a column of the matrix, a bias gets its gradient from the matrix product.
+            matrix = jnp.column_stack([matrix, self.bias[...]])
+            x = jnp.pad(x, ((0, 1), (0, 0)), constant_values=1)
+        # A spare row stops the next step from working in place, which a CPU may not vectorise.
+        return product(jnp.pad(matrix, ((0, 1), (0, 0))), x)[:-1]
 
 
 @jax.custom_jvp
