@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from gamedyn_jax.core.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _BODY = "settings.json"
 """Settings are an array of bytes: the header, where version 1 has them, is limited to 100 MB."""
 

@@ -19,12 +19,13 @@ from gamedyn_jax.engagement.resolution import spread_players
 from gamedyn_jax.engagement.scaling import Scaler
 
 _CUTOFFS = 24
+_STRETCHES = 12
 _FEWEST_CASES = 200
 _MOST_ACTIVITIES = 300_000
 _MOST_PLAYERS = 30_000
 _MOST_RETURNS = 100_000
 _FORGETTING = 0.5
-"""By how much, in logs, a cut-off counts less than one a reach later."""
+"""By how much, in logs, a cut-off counts less than one a reach later. A surge fades as fast."""
 _SATURATION = 100.0
 """Each rate is also an input in a form that levels off at this many activities within the reach."""
 
@@ -38,6 +39,8 @@ class Anchor(NamedTuple):
     """BG/NBD's parameters."""
     returning: np.ndarray
     """From `returning.fit`."""
+    surge: np.ndarray = np.zeros(2)
+    """By how much lapsed players' log odds are expected to exceed that regression's, and when."""
 
 
 class Direct(NamedTuple):
@@ -46,6 +49,8 @@ class Direct(NamedTuple):
     sums: np.ndarray
     """(quantities, players), with marks in multiples of their means."""
     p_return: np.ndarray
+    surge: np.ndarray
+    """Each player's part of `Anchor.surge`, to add to the log odds after blending."""
 
 
 def _inputs(seen: Recent, scaler: Scaler, steady: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,8 +90,8 @@ def _whole_days(spans: np.ndarray, scaler: Scaler) -> np.ndarray:
     return spans
 
 
-def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float) -> Any:
-    """The players observed for a reach after `cutoff`: their sums before it and after it.
+def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float, span: float) -> Any:
+    """The players observed for `span` after `cutoff`: their sums before it and after it.
 
     Also how long it took them to return, which is negative if they were playing at the time.
     """
@@ -94,13 +99,13 @@ def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float) -> An
     over = entries.end <= cutoff + 1e-9 * reach
     finished = devices.take(entries, np.flatnonzero(over))
     seen = recent.decayed(finished, arrival, np.full(len(arrival), cutoff), reach)
-    ahead = (entries.start >= cutoff) & (entries.start < cutoff + reach)
+    ahead = (entries.start >= cutoff) & (entries.start < cutoff + span)
     outcomes = np.array(
         [np.bincount(entries.owner, ahead * x, len(arrival)) for x in entries.amounts[1:]]
     )
     wait = np.full(len(arrival), np.inf)
     np.minimum.at(wait, entries.owner, np.where(over, np.inf, entries.start - cutoff))
-    observed = np.flatnonzero((arrival < cutoff) & (log.until >= cutoff + reach))
+    observed = np.flatnonzero((arrival < cutoff) & (log.until >= cutoff + span * (1 - 1e-9)))
     return devices.take((seen, outcomes, wait), observed)
 
 
@@ -112,6 +117,30 @@ def _fit_returning(cases: tuple[Any, ...], scaler: Scaler) -> np.ndarray:
     wait, seen, steady, weight = devices.take(cases, generator.permutation(idle)[:_MOST_RETURNS])
     span = reach_of(scaler) * generator.choice([0.5, 1], len(wait))
     return returning.fit(returning.inputs(seen, scaler, steady, span), wait < span, weight)
+
+
+def _with_surge(anchor: Anchor, log: Log, entries: recent.Entries, scaler: Scaler) -> Anchor:
+    """The anchor with the error to expect of it next, from its errors in the last half reaches.
+
+    Its own cut-offs are a reach old or more, so they miss a wave of returns, and the end of one.
+    """
+    if np.isnan(anchor.returning).any():
+        return anchor
+    reach = reach_of(scaler)
+    span = scaler.week * np.ceil(reach / scaler.week / 2 - 1e-6)
+
+    def excess(cutoff: float) -> float:
+        seen, _, wait = _cases(log, entries, cutoff, reach, span)
+        if not len(idle := np.flatnonzero(wait >= 0)):
+            return 0
+        seen = devices.take(seen, idle)
+        chance = predict(scaler, anchor, seen, span).p_return
+        return returning.excess(chance, returning.lapsed(seen, scaler), wait[idle] < span)
+
+    cutoffs = np.arange(log.end - span, scaler.opened + reach / 3, -span)[:_STRETCHES]
+    past = np.array([excess(cutoff) for cutoff in cutoffs])
+    persistence = max(past[1:] @ past[:-1] / (past @ past + 1e-9), 0)
+    return anchor._replace(surge=np.array([persistence * past[0], log.end + span / 2]))
 
 
 def fit(engine: Engine, log: Log) -> Anchor:
@@ -133,7 +162,8 @@ def fit(engine: Engine, log: Log) -> Anchor:
     first = max(first, last - 6 * reach / _FORGETTING)  # Earlier ones would count for nothing.
     entries = recent.entries_of(packing.stream(log, scaler, engine.spec), scaler)
     cutoffs = last - _whole_days(np.linspace(last - first, 0, _CUTOFFS), scaler)
-    seen, outcomes, wait = devices.join([_cases(log, entries, time, reach) for time in cutoffs])
+    cases = [_cases(log, entries, time, reach, reach) for time in cutoffs]
+    seen, outcomes, wait = devices.join(cases)
     steady = customer_base.expected_activities(base, recent.histories(seen), reach)
     inputs, new = _inputs(seen, scaler, steady)
     weight = np.exp(_FORGETTING * (seen.time - last) / reach)
@@ -142,9 +172,8 @@ def fit(engine: Engine, log: Log) -> Anchor:
             for quantity, (x, y) in enumerate(zip(inputs, outcomes, strict=True)):
                 own = devices.take((x, y, weight), np.flatnonzero(members))
                 coefficients[group, quantity] = _regression(*own)
-    return Anchor(
-        coefficients, np.array(base), _fit_returning((wait, seen, steady, weight), scaler)
-    )
+    returns = _fit_returning((wait, seen, steady, weight), scaler)
+    return _with_surge(Anchor(coefficients, np.array(base), returns), log, entries, scaler)
 
 
 def predict(scaler: Scaler, anchor: Anchor, seen: Recent, span: float) -> Direct:
@@ -162,6 +191,8 @@ def predict(scaler: Scaler, anchor: Anchor, seen: Recent, span: float) -> Direct
         inputs, new = _inputs(own, scaler, steady)
         sums = np.where(new, *np.einsum("gqi,qip->gqp", anchor.coefficients[::-1], inputs))
         chance = returning.predict(anchor.returning, returning.inputs(own, scaler, steady, span))
-        return Direct(sums * far / near, chance)
+        later = np.abs(own.time + span / 2 - anchor.surge[1]) / reach_of(scaler)
+        surge = anchor.surge[0] * np.exp(-_FORGETTING * later) * returning.lapsed(own, scaler)
+        return Direct(sums * far / near, chance, surge)
 
     return devices.join([block(begin) for begin in range(0, len(seen.time), _MOST_PLAYERS)])

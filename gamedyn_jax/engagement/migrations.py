@@ -15,4 +15,6 @@ def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarra
         arrays["drift"] = np.pad(arrays["drift"], ((0, 0), (0, 1), (0, 0)))
     if version < 3:
         arrays["anchor.returning"] = returning.UNKNOWN
+    if version < 4:
+        arrays["anchor.surge"] = np.zeros(2)
     return arrays

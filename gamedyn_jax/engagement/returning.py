@@ -1,7 +1,8 @@
 """The anchor's logistic regression of whether a player returns at all within some time."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 from gamedyn_jax.engagement.recent import MEMORIES, Recent, reach_of
 from gamedyn_jax.engagement.scaling import Scaler
@@ -43,6 +44,24 @@ def fit(inputs: np.ndarray, returned: np.ndarray, weight: np.ndarray) -> np.ndar
         curvature = (inputs * weight * chance * (1 - chance)) @ inputs.T + ridge
         coefficients += np.linalg.solve(curvature, gradient)
     return np.stack([coefficients, inputs.min(1), inputs.max(1)])
+
+
+def shifted(chance: np.ndarray, shift: np.ndarray | float) -> np.ndarray:
+    """`chance` with `shift` added to its log odds."""
+    return expit(logit(np.clip(chance, 0, 1)) + shift)
+
+
+def lapsed(seen: Recent, scaler: Scaler) -> np.ndarray:
+    """How far each player counts as lapsed, from 0 to 1. A surge spares those who just came."""
+    return -np.expm1(-2 * (seen.time - seen.last) / reach_of(scaler))
+
+
+def excess(chance: np.ndarray, share: np.ndarray, returned: np.ndarray) -> float:
+    """The shift that best explains who `returned`, if each `chance` has its `share` of it."""
+    bound = len(chance) / _RIDGE + 1
+    return brentq(
+        lambda x: share @ (returned - shifted(chance, share * x)) - _RIDGE * x, -bound, bound
+    )
 
 
 def predict(fitted: np.ndarray, inputs: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from gamedyn_jax.core import devices
-from gamedyn_jax.engagement import anchor, tally
+from gamedyn_jax.engagement import anchor, returning, tally
 from gamedyn_jax.engagement.fitted import Fitted
 from gamedyn_jax.engagement.outside_events import Calendar
 from gamedyn_jax.engagement.recent import reach_of
@@ -64,12 +64,16 @@ def tilt_within(shocks: np.ndarray, sums: np.ndarray, targets: np.ndarray) -> np
 
 
 def toward_chance(
-    weights: np.ndarray, happened: np.ndarray, chance: np.ndarray, trust: float
+    weights: np.ndarray, happened: np.ndarray, chance: np.ndarray, trust: float, surge: np.ndarray
 ) -> np.ndarray:
-    """(players, paths) weights under which what `happened` has moved toward any known `chance`."""
+    """(players, paths) weights under which what `happened` has moved toward any known `chance`.
+
+    The `surge` is then added to its log odds.
+    """
     had, lacked = ((weights * side).sum(1, keepdims=True) for side in (happened, ~happened))
     movable = np.minimum(had, lacked) > 0.1 / weights.shape[1]
-    gain = np.where(movable, trust * np.nan_to_num(chance[:, None] - had), 0)
+    wanted = returning.shifted(had + trust * (chance[:, None] - had), surge[:, None])
+    gain = np.where(movable, np.nan_to_num(wanted - had), 0)
     return weights * (1 + np.where(happened, gain / (had + 1e-12), -gain / (lacked + 1e-12)))
 
 
@@ -129,7 +133,8 @@ class _Reweighter:
         self._shocks = timing_shocks(plan)
         self._units = np.append(1, np.multiply(scaler.mean, scaler.ticks))[:, None]
         self._span, self._reach = float(plan.end[0] - plan.origin[0]), reach_of(scaler)
-        self._direct, chance = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
+        direct = anchor.predict(scaler, fitted.anchor, state.recent, self._span)
+        self._direct, chance, self._surge = direct
         # The regressions know neither the weekday, nor the calendar, nor who is playing just now.
         reaches = self._span / self._reach
         self._trust = _TRUST * min(2 * reaches, 1)
@@ -143,7 +148,8 @@ class _Reweighter:
         targets, lowest = (own.mean(-1) + 1) * ratio - 1, calmest(own)
         weights = np.full(sums.shape[1:], 1 / sums.shape[-1])
         weights[moved] = tilt_within(self._shocks, own, np.maximum(targets, lowest))
-        weights = toward_chance(weights, sums[0] > 0, self._chance[players], self._chance_trust)
+        chance, surge = self._chance[players], self._surge[players]
+        weights = toward_chance(weights, sums[0] > 0, chance, self._chance_trust, surge)
         share = (targets + 1) / (lowest + 1)
         scales = _scales(sums.shape, moved, np.where(share * _RUNAWAY < 1, share, 1))
         return tally.Choice(sources_of(copies(weights, sums[0]), self._shocks), scales)

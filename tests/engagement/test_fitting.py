@@ -249,7 +249,7 @@ def test_saving_keeps_every_setting(tmp_path):
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_an_earlier_file_still_scores_and_forecasts_as_it_did(version):
     model = gd.load(FIXTURES / f"version-{version}.gamedyn")
     log = handmade.read(FIXTURES / "version-1.csv")

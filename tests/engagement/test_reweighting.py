@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from gamedyn_jax import engagement
-from gamedyn_jax.engagement import anchor, drift, forecast, reweighting, tally
+from gamedyn_jax.core import devices
+from gamedyn_jax.engagement import anchor, drift, forecast, returning, reweighting, tally
 from gamedyn_jax.engagement.rollout import Rollout
 from tests.engagement.handmade import at, known, model_of, past
 
@@ -51,9 +52,37 @@ def test_a_network_that_runs_away_is_held_near_the_regression(horizon, most):
 def test_paths_move_toward_a_known_chance_where_both_outcomes_occur():
     happened = np.arange(10) < np.array([[2], [2], [0], [10]])
     chance = np.array([0.6, np.nan, 0.6, 0.6])
-    weights = reweighting.toward_chance(np.full((4, 10), 0.1), happened, chance, 0.5)
-    np.testing.assert_allclose(weights.sum(1), 1)
-    np.testing.assert_allclose((weights * happened).sum(1), [0.4, 0.2, 0, 1])
+    for odds, expected in ((1, 0.4), (1.5, 0.5)):
+        surge = np.full(4, np.log(odds))
+        weights = reweighting.toward_chance(np.full((4, 10), 0.1), happened, chance, 0.5, surge)
+        np.testing.assert_allclose(weights.sum(1), 1)
+        np.testing.assert_allclose((weights * happened).sum(1), [expected, 0.2, 0, 1])
+
+
+def surge_after(weekly_factors):
+    """The anchor's next week for light players whose rate changed, beside 400 steady heavy ones."""
+    rng, daily = np.random.default_rng(0), np.full(126, 0.03)
+    daily[len(daily) - 7 * len(weekly_factors) :] *= np.repeat(weekly_factors, 7)
+    chance = np.where(np.arange(4000)[:, None] < 400, 0.6, daily)
+    player, day = np.nonzero(rng.random(chance.shape) < chance)
+    log = engagement.read_log(pd.DataFrame({"player": player, "time": at(24 * day)}))
+    model = model_of(log, engagement.Spec.memoryless(anchored=True), noise=0)
+    scaler, fitted = model.fitted.engine.scaler, anchor.fit(model.fitted.engine, log)
+    recent = model.state(log).recent
+    later = anchor.predict(scaler, fitted, recent._replace(time=recent.time + 24 * 730), 168)
+    assert np.abs(later.surge).max() < 0.01
+    return devices.take(anchor.predict(scaler, fitted, recent, 168), slice(400, None))
+
+
+@pytest.mark.parametrize("factor", [0.4, 2.5])
+def test_a_lasting_change_in_returns_is_carried_on(factor):
+    found, exact = surge_after([factor] * 4), 1 - (1 - 0.03 * factor) ** 7
+    assert returning.shifted(found.p_return, found.surge).mean() == pytest.approx(exact, rel=0.1)
+
+
+@pytest.mark.parametrize("factors", [[1], [2.5], [0.4]])
+def test_one_unusual_week_is_not_carried_on(factors):
+    assert np.abs(surge_after(factors).surge).max() < 0.05
 
 
 def test_the_chance_of_returning_is_that_of_a_gamma_poisson_population():
