@@ -53,6 +53,16 @@ class Direct(NamedTuple):
     """Each player's part of `Anchor.surge`, to add to the log odds after blending."""
 
 
+class _Cases(NamedTuple):
+    """Players at a cut-off, and what they did after it."""
+
+    seen: Recent
+    outcomes: np.ndarray
+    """(quantities, players) sums."""
+    wait: np.ndarray
+    """How long it took them to return, which is negative if they were playing at the time."""
+
+
 def _inputs(seen: Recent, scaler: Scaler, steady: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(quantities, inputs, players) amounts per reach, and who is new. `steady` is BG/NBD's.
 
@@ -90,11 +100,8 @@ def _whole_days(spans: np.ndarray, scaler: Scaler) -> np.ndarray:
     return spans
 
 
-def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float, span: float) -> Any:
-    """The players observed for `span` after `cutoff`: their sums before it and after it.
-
-    Also how long it took them to return, which is negative if they were playing at the time.
-    """
+def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float, span: float) -> _Cases:
+    """The players observed for `span` after `cutoff`."""
     arrival = log.start[log.offsets[:-1]]
     over = entries.end <= cutoff + 1e-9 * reach
     finished = devices.take(entries, np.flatnonzero(over))
@@ -106,15 +113,18 @@ def _cases(log: Log, entries: recent.Entries, cutoff: float, reach: float, span:
     wait = np.full(len(arrival), np.inf)
     np.minimum.at(wait, entries.owner, np.where(over, np.inf, entries.start - cutoff))
     observed = np.flatnonzero((arrival < cutoff) & (log.until >= cutoff + span * (1 - 1e-9)))
-    return devices.take((seen, outcomes, wait), observed)
+    return devices.take(_Cases(seen, outcomes, wait), observed)
 
 
-def _fit_returning(cases: tuple[Any, ...], scaler: Scaler) -> np.ndarray:
+def _fit_returning(
+    cases: _Cases, steady: np.ndarray, weight: np.ndarray, scaler: Scaler
+) -> np.ndarray:
     """Some cases are given the whole reach to return in, and the others half of it."""
-    generator, idle = np.random.default_rng(0), np.flatnonzero(cases[0] >= 0)
+    generator, idle = np.random.default_rng(0), np.flatnonzero(cases.wait >= 0)
     if len(idle) < _FEWEST_CASES:
         return returning.UNKNOWN
-    wait, seen, steady, weight = devices.take(cases, generator.permutation(idle)[:_MOST_RETURNS])
+    chosen = generator.permutation(idle)[:_MOST_RETURNS]
+    (seen, _, wait), steady, weight = devices.take((cases, steady, weight), chosen)
     span = reach_of(scaler) * generator.choice([0.5, 1], len(wait))
     return returning.fit(returning.inputs(seen, scaler, steady, span), wait < span, weight)
 
@@ -162,8 +172,8 @@ def fit(engine: Engine, log: Log) -> Anchor:
     first = max(first, last - 6 * reach / _FORGETTING)  # Earlier ones would count for nothing.
     entries = recent.entries_of(packing.stream(log, scaler, engine.spec), scaler)
     cutoffs = last - _whole_days(np.linspace(last - first, 0, _CUTOFFS), scaler)
-    cases = [_cases(log, entries, time, reach, reach) for time in cutoffs]
-    seen, outcomes, wait = devices.join(cases)
+    cases = devices.join([_cases(log, entries, time, reach, reach) for time in cutoffs])
+    seen, outcomes, _ = cases
     steady = customer_base.expected_activities(base, recent.histories(seen), reach)
     inputs, new = _inputs(seen, scaler, steady)
     weight = np.exp(_FORGETTING * (seen.time - last) / reach)
@@ -172,7 +182,7 @@ def fit(engine: Engine, log: Log) -> Anchor:
             for quantity, (x, y) in enumerate(zip(inputs, outcomes, strict=True)):
                 own = devices.take((x, y, weight), np.flatnonzero(members))
                 coefficients[group, quantity] = _regression(*own)
-    returns = _fit_returning((wait, seen, steady, weight), scaler)
+    returns = _fit_returning(cases, steady, weight, scaler)
     return _with_surge(Anchor(coefficients, np.array(base), returns), log, entries, scaler)
 
 

@@ -127,9 +127,8 @@ class PlayerLikelihood:
             parts.append(part._replace(events=events, node_owner=part.node_owner + first))
         frozen = devices.join(parts)
         mass = frozen.node_weight * np.exp(frozen.node_logit + known[0, frozen.node_owner])
-        self._activities = np.bincount(frozen.events.owner, minlength=len(known.T)).astype(
-            mass.dtype
-        )
+        counts = np.bincount(frozen.events.owner, minlength=len(log.players))
+        self._activities = counts.astype(mass.dtype)
         self._expected = np.bincount(frozen.node_owner, mass, len(log.players)).astype(mass.dtype)
         self._frozen = jax.device_put(frozen)
         self._constants = player_effects.fixed_terms(engine, frozen, known)
