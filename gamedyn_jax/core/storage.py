@@ -14,9 +14,10 @@ import safetensors.numpy
 
 from gamedyn_jax.core.errors import InputError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
+_FIRST_RELEASED = 4
 _BODY = "settings.json"
-"""Settings are an array of bytes: the header, where version 1 has them, is limited to 100 MB."""
+"""Settings are an array of bytes: the header is limited to 100 MB."""
 
 
 class Stored(NamedTuple):
@@ -58,7 +59,8 @@ def write_model(
     # safetensors silently scrambles arrays that are not C-contiguous.
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     body = json.dumps({"kind": kind, "settings": settings}, default=lambda value: value.tolist())
-    metadata = {"gamedyn": str(FORMAT_VERSION), "checksum": _checksum(body.encode(), tensors)}
+    checksum = _checksum(FORMAT_VERSION, body.encode(), tensors)
+    metadata = {"gamedyn": str(FORMAT_VERSION), "checksum": checksum}
     tensors[_BODY] = np.frombuffer(body.encode(), np.uint8)
     with atomic_path(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
@@ -72,21 +74,21 @@ def read_model(path: str | os.PathLike[str]) -> Stored:
     try:
         with safetensors.safe_open(file, framework="numpy") as opened:
             metadata = opened.metadata() or {}
-            _check_version(path, metadata.get("gamedyn", ""))
+            version = _checked_version(path, metadata.get("gamedyn", ""))
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise InputError(
             f"{path} is truncated or is not a gamedyn model file ({error}). "
             "Copy it again, or save the model again."
         ) from error
-    text = arrays.pop(_BODY).tobytes() if _BODY in arrays else metadata.get("body", "").encode()
-    if metadata.get("checksum") != _checksum(text, arrays):
+    text = arrays.pop(_BODY, np.zeros(0)).tobytes()
+    if metadata.get("checksum") != _checksum(version, text, arrays):
         raise InputError(f"{path} is damaged: its checksum does not match. Copy it again.")
     body = json.loads(text)
-    return Stored(body["kind"], body["settings"], arrays, int(metadata["gamedyn"]))
+    return Stored(body["kind"], body["settings"], arrays, version)
 
 
-def _check_version(path: object, version: str) -> None:
+def _checked_version(path: object, version: str) -> int:
     if not version.isdecimal():
         raise InputError(f"{path} is not a gamedyn model file. Give one written by `model.save`.")
     if int(version) > FORMAT_VERSION:
@@ -94,10 +96,16 @@ def _check_version(path: object, version: str) -> None:
             f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}. "
             "Upgrade gamedyn_jax to read it."
         )
+    if int(version) < _FIRST_RELEASED:
+        raise InputError(
+            f"{path} has format version {version}, which no release wrote. Fit the model again."
+        )
+    return int(version)
 
 
-def _checksum(body: bytes, arrays: dict[str, np.ndarray]) -> str:
-    total = zlib.crc32(body)
+def _checksum(version: int, body: bytes, arrays: dict[str, np.ndarray]) -> str:
+    """It starts from the version, counted from the first released, so that it covers that too."""
+    total = zlib.crc32(body, version - _FIRST_RELEASED)
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name}{array.shape}{array.dtype.name}".encode(), total)
         total = zlib.crc32(array.tobytes(), total)

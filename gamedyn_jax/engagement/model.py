@@ -14,7 +14,7 @@ from gamedyn_jax.core import storage
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.sharding import Devices, Team
-from gamedyn_jax.engagement import effects, evaluation, inspection, migrations, scoring
+from gamedyn_jax.engagement import effects, evaluation, inspection, scoring
 from gamedyn_jax.engagement import forecast as forecasting
 from gamedyn_jax.engagement import paths as simulated
 from gamedyn_jax.engagement import state as states
@@ -241,7 +241,7 @@ class Model:
     def restore(cls, stored: storage.Stored) -> Self:
         """The model that `save` wrote, in this release or an earlier one."""
         settings = stored.settings
-        fitted = Fitted.restore(settings, migrations.upgraded(stored.version, stored.arrays))
+        fitted = Fitted.restore(settings, stored.arrays)
         history = pd.DataFrame(settings["history"], dtype=float)
         return cls(fitted, Constants(**settings["constants"]), history)
 

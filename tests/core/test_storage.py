@@ -64,6 +64,13 @@ def test_newer_files_are_refused(saved, monkeypatch):
         read_model(saved)
 
 
+@pytest.mark.parametrize(("version", "message"), [(b"4", "damaged"), (b"3", "no release wrote")])
+def test_a_changed_version_number_is_refused(saved, version, message):
+    saved.write_bytes(saved.read_bytes().replace(b'"gamedyn":"5"', b'"gamedyn":"%b"' % version))
+    with pytest.raises(InputError, match=message):
+        read_model(saved)
+
+
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(saved):
     old = saved.read_bytes()
     with pytest.raises(KeyboardInterrupt), atomic_path(saved) as scratch:

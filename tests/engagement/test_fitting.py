@@ -2,7 +2,6 @@ import logging
 import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 import gamedyn_jax as gd
 from gamedyn_jax import FitError, InputError, engagement
-from gamedyn_jax.engagement import anchor, initial, migrations, schedule
+from gamedyn_jax.engagement import initial, schedule
 from tests.engagement import handmade
 
 SMALL = engagement.Spec(hidden=8)
@@ -244,35 +243,3 @@ def test_saving_keeps_every_setting(tmp_path):
     loaded = gd.load(tmp_path / "model.gamedyn")
     assert loaded.fitted.engine[:2] == model.fitted.engine[:2]
     assert loaded.constants == model.constants and same_weights(loaded, model)
-
-
-FIXTURES = Path(__file__).with_name("fixtures")
-
-
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
-def test_an_earlier_file_still_scores_and_forecasts_as_it_did(version):
-    model = gd.load(FIXTURES / f"version-{version}.gamedyn")
-    log = handmade.read(FIXTURES / "version-1.csv")
-    assert model.spec == SMALL
-    np.testing.assert_allclose(
-        model.log_likelihood(log)["total"], [-143.0466, -124.9469], rtol=1e-4
-    )
-    from_log, from_state = (
-        model.forecast(past, "7D", paths=20).players
-        for past in (log, gd.load(FIXTURES / "version-2.state"))
-    )
-    pd.testing.assert_frame_equal(from_log, from_state, rtol=0.1)
-
-
-def test_a_version_1_anchor_predicts_as_it_did():
-    model, log = handmade.known("default"), handmade.past()
-    scaler, recent = model.fitted.engine.scaler, model.state(log).recent
-    coefficients = np.zeros((2, 4, 24))
-    coefficients[..., -1] = 1  # Each quantity's rate over the longest memory, of eight weeks.
-    arrays = migrations.upgraded(1, {"anchor": coefficients, "drift": np.zeros((2, 3, 60))})
-    upgraded = anchor.Anchor(*(arrays[f"anchor.{name}"] for name in anchor.Anchor._fields))
-    observed = -8 * np.expm1(-((recent.time - recent.arrival) / 168 + 1 / 7) / 8)
-    expected = recent.sums[1:, -1] / observed
-    np.testing.assert_allclose(
-        anchor.predict(scaler, upgraded, recent, 336).sums, 2 * expected, rtol=1e-5
-    )

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -247,14 +246,6 @@ def test_every_setting_survives_saving(tmp_path):
     spec = Spec(2, ["shifted", "rational"], 0.8, 2, 0.5, False, False, "none", "quadratic", 1e-5, 8)
     progression.Model.from_parameters(PAPER_PARAMETERS, spec).save(tmp_path / "model")
     assert gamedyn_jax.load(tmp_path / "model").spec == spec
-
-
-def test_a_version_1_file_still_loads(reference, few_players):
-    model = gamedyn_jax.load(Path(__file__).with_name("version-1.gamedyn"))
-    expected = [player["mixture_log_likelihood"] for player in reference["bounded"]["players"]]
-    found = model.log_likelihood(replace(few_players, points=None)).log_likelihood
-    np.testing.assert_allclose(found[:5], expected, atol=1e-3)
-    assert model.summary().sd.min() > 0
 
 
 def test_relabelling_undoes_switched_classes(map_model):
