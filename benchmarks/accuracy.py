@@ -18,8 +18,8 @@ import pandas as pd
 from benchmarks.datasets import DATASETS, Dataset, load, load_taxi, per_event
 from benchmarks.peers import DAY, peer_forecasts
 from gamedyn_jax import engagement
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.outcomes import Window, actuals, score_forecasts, score_windows
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outcomes import Window, actuals, score_forecasts, score_windows
 
 HELD_OUT_SHARE = 0.2
 WITHOUT = {

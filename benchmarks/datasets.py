@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.reading import read_log
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.reading import read_log
 
 SESSIONS = {"player": "pid", "time": "session_start", "end": "session_end"}
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Spec
-from gamedyn_jax.progression.packing import decision_counts
-from gamedyn_jax.progression.parameters import conform
+from gamedyn_jax.progression.data.packing import decision_counts
+from gamedyn_jax.progression.process.parameters import conform
 
 
 def long_game(players: int, levels: int, reach: float, seed: int = 0) -> Panel:

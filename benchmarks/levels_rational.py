@@ -15,11 +15,11 @@ from scipy import special
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Parameters, Spec
-from gamedyn_jax.progression.beliefs import Beliefs, observe, predict
-from gamedyn_jax.progression.packing import pack
-from gamedyn_jax.progression.parameters import conform
-from gamedyn_jax.progression.solver import Plan
-from gamedyn_jax.progression.summaries import solve
+from gamedyn_jax.progression.analysis.summaries import solve
+from gamedyn_jax.progression.data.packing import pack
+from gamedyn_jax.progression.process.beliefs import Beliefs, observe, predict
+from gamedyn_jax.progression.process.parameters import conform
+from gamedyn_jax.progression.process.solver import Plan
 
 NAMES = Spec(classes=1, expectation="rational").names[1:]
 CASES = {

@@ -17,8 +17,8 @@ import pandas as pd
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Parameters, Spec
-from gamedyn_jax.progression.diagnostics import labelled, permuted, variance_order
-from gamedyn_jax.progression.priors import Priors, expanded, site_shapes
+from gamedyn_jax.progression.inference.diagnostics import labelled, permuted, variance_order
+from gamedyn_jax.progression.inference.priors import Priors, expanded, site_shapes
 
 SPEC = Spec(classes=2, level_effects=False)
 

@@ -18,11 +18,11 @@ from jax import Array, lax
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Parameters, Spec
-from gamedyn_jax.progression.diagnostics import parameter_mixing
-from gamedyn_jax.progression.likelihood import Data, joint_log_likelihood
-from gamedyn_jax.progression.packing import pack
-from gamedyn_jax.progression.priors import Priors
-from gamedyn_jax.progression.solver import Plan
+from gamedyn_jax.progression.data.packing import pack
+from gamedyn_jax.progression.inference.diagnostics import parameter_mixing
+from gamedyn_jax.progression.inference.priors import Priors
+from gamedyn_jax.progression.process.likelihood import Data, joint_log_likelihood
+from gamedyn_jax.progression.process.solver import Plan
 
 SPEC = Spec(classes=2, level_effects=False)
 NAMES = SPEC.names[1:]

@@ -5,9 +5,9 @@ import pandas as pd
 from lifetimes import GammaGammaFitter, ParetoNBDFitter
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from gamedyn_jax.engagement.customer_base import last_window, recency_frequency
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.outcomes import Window, actuals, window_actuals, window_sums
+from gamedyn_jax.engagement.baselines.customer_base import last_window, recency_frequency
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outcomes import Window, actuals, window_actuals, window_sums
 
 DAY = 24.0
 LOOK_BACK_DAYS = (1, 3, 7, 14, 28)

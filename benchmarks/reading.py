@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from gamedyn_jax.engagement.reading import read_log
+from gamedyn_jax.engagement.data.reading import read_log
 
 BATCH = 1_000_000
 

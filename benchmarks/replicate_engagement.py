@@ -18,7 +18,9 @@ import pandas as pd
 
 from benchmarks.datasets import load
 from gamedyn_jax import engagement
-from gamedyn_jax.engagement import Log, Model, Spec, metrics, quadrature
+from gamedyn_jax.engagement import Log, Model, Spec
+from gamedyn_jax.engagement.baselines import metrics
+from gamedyn_jax.engagement.process import quadrature
 
 NO_ATTENTION = {"attention": "none", "fading": True}
 SPECS = {

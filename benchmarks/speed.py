@@ -28,8 +28,8 @@ import numpy as np
 
 from benchmarks.datasets import DATASETS, load, load_taxi, per_event
 from gamedyn_jax import engagement, progression
-from gamedyn_jax.engagement.constants import combinations
-from gamedyn_jax.progression.examples import PAPER_PARAMETERS
+from gamedyn_jax.engagement.baselines.constants import combinations
+from gamedyn_jax.progression.data.examples import PAPER_PARAMETERS
 
 Figures = dict[str, Any]
 PARTS = ("training", "simulation", "progression", "posterior", "agreement", "taxi", "eve")

@@ -24,8 +24,8 @@ from gamedyn_jax.core.limits import check_count
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gamedyn_jax.engagement.log import Log
-    from gamedyn_jax.progression.panel import Panel
+    from gamedyn_jax.engagement.data.log import Log
+    from gamedyn_jax.progression.data.panel import Panel
 
 app = typer.Typer(
     help="When players return, what they play and buy, and why they quit.",
@@ -234,8 +234,8 @@ def _forecast(
     log: Log, before: Any, horizon: str, paths: int, seed: int, out: Path | None, **fitting: Any
 ) -> None:
     from gamedyn_jax import engagement
-    from gamedyn_jax.engagement.customer_base import simple_forecasts
-    from gamedyn_jax.engagement.outcomes import actuals, score_forecasts
+    from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
+    from gamedyn_jax.engagement.data.outcomes import actuals, score_forecasts
 
     past = log if before is None else log.before(before)
     stop = past.end + past.clock.span(horizon)

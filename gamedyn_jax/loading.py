@@ -9,7 +9,7 @@ from gamedyn_jax.core.storage import read_model
 
 _KINDS = {
     "engagement": "engagement.model:Model",
-    "engagement-state": "engagement.state:State",
+    "engagement-state": "engagement.fitted.state:State",
     "progression": "progression.model:Model",
 }
 

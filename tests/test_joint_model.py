@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from gamedyn_jax import engagement, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, PAPER_POINTS
-from gamedyn_jax.progression.examples import paper_warmup
+from gamedyn_jax.progression.data.examples import paper_warmup
 
 PLAYERS, BEHAVIOURS = 300, ["time", "purchases_hurdle"]
 SHIFT = np.array([0.5, -0.8])

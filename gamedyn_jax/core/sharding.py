@@ -21,14 +21,14 @@ Devices = Sequence[Any] | None
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Team:
+class Workers:
     """With no devices, the default one works alone. All hosts must make the same calls."""
 
     devices: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, devices: Devices) -> Self:
-        """The team that a user asked for."""
+        """The workers that a user asked for."""
         if devices is None:
             return cls()
         listed = tuple(devices) if isinstance(devices, Sequence) else ()
@@ -47,7 +47,7 @@ class Team:
 
     @property
     def local(self) -> Self:
-        """This host's part of the team."""
+        """Those of this host."""
         return type(self)(tuple(d for d in self.devices if d.process_index == jax.process_index()))
 
     @property
@@ -139,4 +139,4 @@ class Team:
         return jax.lax.psum(tree, AXIS) if self.devices else tree
 
 
-ALONE = Team()
+ALONE = Workers()

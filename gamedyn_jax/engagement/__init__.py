@@ -1,21 +1,21 @@
 """When players return, and what they do: an attention-based neural point process."""
 
+from gamedyn_jax.engagement.analysis.regressions import regress_effects
 from gamedyn_jax.engagement.backtesting import backtest
+from gamedyn_jax.engagement.baselines.classical import fit_hawkes, fit_poisson
+from gamedyn_jax.engagement.baselines.metrics import split_log
 from gamedyn_jax.engagement.bayes import EffectsModel, NetworkModel, observe
-from gamedyn_jax.engagement.classical import fit_hawkes, fit_poisson
-from gamedyn_jax.engagement.examples import example_log, example_match_effect
+from gamedyn_jax.engagement.data.examples import example_log, example_match_effect
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outcomes import actuals, daily_actuals, score_forecasts
+from gamedyn_jax.engagement.data.outside_events import Calendar, read_calendar
+from gamedyn_jax.engagement.data.reading import read_log
+from gamedyn_jax.engagement.fitted.state import State
 from gamedyn_jax.engagement.fitting import choose_spec, fit
-from gamedyn_jax.engagement.forecast import Forecast
-from gamedyn_jax.engagement.likelihood import Parameters, log_likelihood
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.metrics import split_log
+from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.model import Model
-from gamedyn_jax.engagement.outcomes import actuals, daily_actuals, score_forecasts
-from gamedyn_jax.engagement.outside_events import Calendar, read_calendar
-from gamedyn_jax.engagement.reading import read_log
-from gamedyn_jax.engagement.regressions import regress_effects
-from gamedyn_jax.engagement.spec import Spec
-from gamedyn_jax.engagement.state import State
+from gamedyn_jax.engagement.process.likelihood import Parameters, log_likelihood
+from gamedyn_jax.engagement.process.spec import Spec
 
 __all__ = [
     "Calendar",

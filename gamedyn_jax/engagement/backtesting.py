@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement.customer_base import simple_forecasts
+from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outcomes import Window, actuals, score_forecasts, score_windows
 from gamedyn_jax.engagement.fitting import fit
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.outcomes import Window, actuals, score_forecasts, score_windows
-from gamedyn_jax.engagement.spec import Spec
+from gamedyn_jax.engagement.process.spec import Spec
 
 
 def backtest(

@@ -18,10 +18,10 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.posterior import LogDensity, Pointwise, datatree, for_arviz
-from gamedyn_jax.engagement.likelihood import Packed, Parameters, log_likelihood
-from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.model import Model
-from gamedyn_jax.engagement.spec import Spec
+from gamedyn_jax.engagement.process.likelihood import Packed, Parameters, log_likelihood
+from gamedyn_jax.engagement.process.spec import Spec
 
 if TYPE_CHECKING:
     import xarray

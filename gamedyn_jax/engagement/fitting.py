@@ -9,19 +9,22 @@ import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
-from gamedyn_jax.core.sharding import Devices, Team
-from gamedyn_jax.engagement import anchor, drift, initial, metrics, packing, player_effects
-from gamedyn_jax.engagement.constants import Constants
-from gamedyn_jax.engagement.fitted import Fitted
-from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.core.sharding import Devices, Workers
+from gamedyn_jax.engagement.baselines import metrics
+from gamedyn_jax.engagement.baselines.constants import Constants
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.resolution import spread_players
+from gamedyn_jax.engagement.engine import packing, player_effects
+from gamedyn_jax.engagement.engine.replay import Engine
+from gamedyn_jax.engagement.engine.scaling import Scaler
+from gamedyn_jax.engagement.fitted import anchor, drift
+from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.model import Model
-from gamedyn_jax.engagement.replay import Engine
-from gamedyn_jax.engagement.resolution import spread_players
-from gamedyn_jax.engagement.ring import lanes_for
-from gamedyn_jax.engagement.roster import Roster, without
-from gamedyn_jax.engagement.scaling import Scaler
-from gamedyn_jax.engagement.schedule import Run
-from gamedyn_jax.engagement.spec import Spec
+from gamedyn_jax.engagement.process.spec import Spec
+from gamedyn_jax.engagement.training import initial
+from gamedyn_jax.engagement.training.batches import lanes_for
+from gamedyn_jax.engagement.training.schedule import Run
+from gamedyn_jax.engagement.training.training_set import TrainingSet, without
 
 
 def fit(
@@ -53,32 +56,32 @@ def fit(
         raise InputError("Give `fit` a log from `read_log` and an `engagement.Spec`.")
     seed = check_count("seed", seed, least=0)
     epochs = None if epochs is None else check_count("epochs", epochs)
-    roster = Roster(log, Team.of(devices))
-    sample, lanes = roster.sample, lanes_for(roster, lanes)
+    training_set = TrainingSet(log, Workers.of(devices))
+    sample, lanes = training_set.sample, lanes_for(training_set, lanes)
     scaler = Scaler.fit(sample, spec)
     rows = packing.stream(sample.select(spread_players(sample, 200_000)), scaler, spec).rows
     engine = Engine(spec, scaler, initial.initial_weights(spec, scaler, rows, seed))
-    run = Run(engine, roster, seed, epochs, lanes, validation, checkpoint)
+    run = Run(engine, training_set, seed, epochs, lanes, validation, checkpoint)
     engine, effects = run.train(progress)
     if spec.player_effects == "shrunk":
         engine = drift.recentred(engine, sample)
-        effects, prior = _shrunk_effects(engine, roster)
+        effects, prior = _shrunk_effects(engine, training_set)
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
-    residuals = drift.residuals(engine, sample, effects[:, roster.numbers(sample)])
-    until = roster.table(log, metrics.trained_until(log))
-    players = roster.players.astype(str)
+    residuals = drift.residuals(engine, sample, effects[:, training_set.numbers(sample)])
+    until = training_set.table(log, metrics.trained_until(log))
+    players = training_set.players.astype(str)
     fitted = Fitted(engine, players, until, effects, prior, residuals, anchor.fit(engine, sample))
     return Model(fitted, Constants.fit(sample), pd.DataFrame(run.progress.history, dtype=float))
 
 
-def _shrunk_effects(engine: Engine, roster: Roster) -> tuple[np.ndarray, np.ndarray]:
+def _shrunk_effects(engine: Engine, training_set: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
     """Every player's effects, and their prior. Each host infers those that the sample lacks."""
-    sampled, prior = player_effects.infer(engine, roster.sample, None)
-    rest = without(roster.log, roster.sample)
+    sampled, prior = player_effects.infer(engine, training_set.sample, None)
+    rest = without(training_set.log, training_set.sample)
     own = player_effects.infer(engine, rest, prior)[0] if len(rest) else sampled[:, :0]
-    effects = roster.table(rest, own)
-    effects[:, roster.numbers(roster.sample)] = sampled
+    effects = training_set.table(rest, own)
+    effects[:, training_set.numbers(training_set.sample)] = sampled
     return effects, prior
 
 

@@ -13,20 +13,21 @@ import pandas as pd
 from gamedyn_jax.core import storage
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.sharding import Devices, Team
-from gamedyn_jax.engagement import effects, evaluation, inspection, scoring
-from gamedyn_jax.engagement import forecast as forecasting
-from gamedyn_jax.engagement import paths as simulated
-from gamedyn_jax.engagement import state as states
-from gamedyn_jax.engagement.constants import Constants
-from gamedyn_jax.engagement.fitted import Fitted
-from gamedyn_jax.engagement.likelihood import Packed, Parameters
-from gamedyn_jax.engagement.log import Log
-from gamedyn_jax.engagement.outside_events import Calendar
-from gamedyn_jax.engagement.quadrature import Integral, Rule
-from gamedyn_jax.engagement.rollout import MOST_ACTIVITIES
-from gamedyn_jax.engagement.spec import Spec
-from gamedyn_jax.engagement.state import State
+from gamedyn_jax.core.sharding import Devices, Workers
+from gamedyn_jax.engagement.analysis import evaluation, inspection, scoring
+from gamedyn_jax.engagement.baselines.constants import Constants
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outside_events import Calendar
+from gamedyn_jax.engagement.fitted import state as states
+from gamedyn_jax.engagement.fitted.fitted import Fitted
+from gamedyn_jax.engagement.fitted.state import State
+from gamedyn_jax.engagement.forecasting import effects
+from gamedyn_jax.engagement.forecasting import forecast as forecasting
+from gamedyn_jax.engagement.forecasting import paths as simulated
+from gamedyn_jax.engagement.forecasting.rollout import MOST_ACTIVITIES
+from gamedyn_jax.engagement.process.likelihood import Packed, Parameters
+from gamedyn_jax.engagement.process.quadrature import Integral, Rule
+from gamedyn_jax.engagement.process.spec import Spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,10 +72,10 @@ class Model:
         Where `devices` span hosts, each host passes its own players and gets their rows. Totals,
         days and segments are over all hosts.
         """
-        state, plan = forecasting.plan_ahead(
+        state, futures = forecasting.futures_ahead(
             self.fitted, past, horizon, paths, seed, max_activities, devices
         )
-        return forecasting.forecast(self.fitted, state, plan, horizon, progress)
+        return forecasting.forecast(self.fitted, state, futures, horizon, progress)
 
     def simulate(
         self,
@@ -94,10 +95,10 @@ class Model:
         """
         if start == "end":
             horizon = "14D" if horizon is None else horizon
-            state, plan = forecasting.plan_ahead(
+            state, futures = forecasting.futures_ahead(
                 self.fitted, past, horizon, paths, seed, max_activities
             )
-            return simulated.activities(self.fitted.engine, state, plan)
+            return simulated.activities(self.fitted.engine, state, futures)
         if start != "first_activity" or not isinstance(past, Log):
             raise InputError("Give start='end', or start='first_activity' with a log.")
         return simulated.again(self.fitted, past, horizon, paths, seed, max_activities)
@@ -162,7 +163,7 @@ class Model:
             seed,
             shared_numbers,
             progress,
-            Team.of(devices),
+            Workers.of(devices),
         )
 
     def what_if(
@@ -180,15 +181,15 @@ class Model:
 
         `segments` is as in `Forecast.by`; by default they are the model's own.
         """
-        state, plan = forecasting.plan_ahead(
+        state, futures = forecasting.futures_ahead(
             self.fitted, past, horizon, paths, seed, MOST_ACTIVITIES, devices
         )
         if segments is None:
             segments = (
                 self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
             )
-        codes, labels = forecasting.segment_codes(segments, state.players, plan.team)
-        return effects.what_if(self.fitted, state, plan, calendar, codes, labels)
+        codes, labels = forecasting.segment_codes(segments, state.players, futures.workers)
+        return effects.what_if(self.fitted, state, futures, calendar, codes, labels)
 
     def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
         """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""

@@ -1,6 +1,23 @@
 """Who plays the next level, and why: a dynamic model of play-or-quit decisions."""
 
-from gamedyn_jax.progression.bayes import (
+from gamedyn_jax.progression.analysis.comparison import compare
+from gamedyn_jax.progression.analysis.design import Design
+from gamedyn_jax.progression.data.descriptives import (
+    efficiency_by_exit,
+    efficiency_regression,
+    level_table,
+    preliminary_regression,
+)
+from gamedyn_jax.progression.data.examples import (
+    PAPER_PARAMETERS,
+    PAPER_POINTS,
+    example_panel,
+    simulate_panel,
+)
+from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.data.reading import read_panel
+from gamedyn_jax.progression.fitting import fit
+from gamedyn_jax.progression.inference.bayes import (
     class_log_likelihood,
     log_density,
     log_likelihood,
@@ -8,28 +25,11 @@ from gamedyn_jax.progression.bayes import (
     observe,
     sample_parameters,
 )
-from gamedyn_jax.progression.comparison import compare
-from gamedyn_jax.progression.descriptives import (
-    efficiency_by_exit,
-    efficiency_regression,
-    level_table,
-    preliminary_regression,
-)
-from gamedyn_jax.progression.design import Design
-from gamedyn_jax.progression.estimate import ConvergenceWarning
-from gamedyn_jax.progression.examples import (
-    PAPER_PARAMETERS,
-    PAPER_POINTS,
-    example_panel,
-    simulate_panel,
-)
-from gamedyn_jax.progression.fitting import fit
+from gamedyn_jax.progression.inference.estimate import ConvergenceWarning
+from gamedyn_jax.progression.inference.priors import default_priors
 from gamedyn_jax.progression.model import Model
-from gamedyn_jax.progression.panel import Panel
-from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.priors import default_priors
-from gamedyn_jax.progression.reading import read_panel
-from gamedyn_jax.progression.spec import Spec
+from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.spec import Spec
 
 __all__ = [
     "PAPER_PARAMETERS",

@@ -13,27 +13,27 @@ import numpyro.distributions as dist
 
 from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.sharding import Devices, Team
-from gamedyn_jax.progression import diagnostics
-from gamedyn_jax.progression.checkpoint import Checkpoint
-from gamedyn_jax.progression.cohorts import after_warmup
-from gamedyn_jax.progression.estimate import ConvergenceWarning, Record, fingerprint
-from gamedyn_jax.progression.mode import Mode, find_mode
-from gamedyn_jax.progression.model import Model
-from gamedyn_jax.progression.packing import check_panel, decision_counts
-from gamedyn_jax.progression.panel import Panel
-from gamedyn_jax.progression.parameters import Parameters
-from gamedyn_jax.progression.priors import (
+from gamedyn_jax.core.sharding import Devices, Workers
+from gamedyn_jax.progression.data.cohorts import after_warmup
+from gamedyn_jax.progression.data.packing import check_panel, decision_counts
+from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.inference import diagnostics
+from gamedyn_jax.progression.inference.checkpoint import Checkpoint
+from gamedyn_jax.progression.inference.estimate import ConvergenceWarning, Record, fingerprint
+from gamedyn_jax.progression.inference.mode import Mode, find_mode
+from gamedyn_jax.progression.inference.priors import (
     PackedPriors,
     default_priors,
     describe,
     parameters_at,
     prior_spread,
 )
-from gamedyn_jax.progression.sampling import Budget, sample
-from gamedyn_jax.progression.solver import Plan, lookahead, search_plan
-from gamedyn_jax.progression.spec import Spec, check_choice, checked_number
-from gamedyn_jax.progression.target import Target, make_target
+from gamedyn_jax.progression.inference.sampling import Budget, sample
+from gamedyn_jax.progression.inference.target import Target, make_target
+from gamedyn_jax.progression.model import Model
+from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.solver import Plan, lookahead, search_plan
+from gamedyn_jax.progression.process.spec import Spec, check_choice, checked_number
 
 MAX_LEVEL_EFFECTS = 5_000
 NORMAL_DRAWS = 1_000
@@ -68,8 +68,8 @@ def fit(
             passes its own players, and all get the same model.
     """
     spec = Spec() if spec is None else spec
-    team = Team.of(devices)
-    _check_request(panel, spec, method, team)
+    workers = Workers.of(devices)
+    _check_request(panel, spec, method, workers)
     seed = checked_number("seed", seed, int, 0, 2**63)
     budget = Budget(
         checked_number("chains", lanes(4, 32) if chains is None else chains, int, 1, 4096),
@@ -77,22 +77,22 @@ def fit(
         checked_number("max_seconds", max_seconds, float, 1e-3, math.inf),
     )
     points, steps = panel.schedule(), panel.levels - spec.warmup
-    chosen = team.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
+    chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
     record = Record(
         method,
         seed=seed,
         players=len(panel.players),
         players_in_warmup=int((decision_counts(panel, spec) == 0).sum()),
         priors={name: describe(prior) for name, prior in chosen.items()},
-        fingerprint=None if team.spans_hosts else fingerprint(panel),
+        fingerprint=None if workers.spans_hosts else fingerprint(panel),
     )
     identity = {"data": [fingerprint(panel), points.tolist()], "spec": asdict(spec), "seed": seed}
     identity |= {"priors": record.priors, "chains": budget.chains}
-    kept = Checkpoint(checkpoint, identity, team)
+    kept = Checkpoint(checkpoint, identity, workers)
     # Classes may trade places unless a prior tells them apart.
     alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
     try:
-        target = make_target(panel, spec.coarse, points, chosen, search_plan(spec, steps), team)
+        target = make_target(panel, spec.coarse, points, chosen, search_plan(spec, steps), workers)
         mode = find_mode(panel, target, points, seed, kept, progress)
         point = parameters_at(mode.position, chosen, spec, steps)
         while (length := lookahead(spec, steps, point)) > target.plan.length:
@@ -120,7 +120,7 @@ def fit(
     return Model(spec, point, draws, spread, points, panel.points is not None, record)
 
 
-def _check_request(panel: Panel, spec: Spec, method: str, team: Team) -> None:
+def _check_request(panel: Panel, spec: Spec, method: str, workers: Workers) -> None:
     check_panel(panel, spec)
     check_choice("method", method, ("mcmc", "map"))
     after_warmup(panel, spec, np.ones(panel.levels))
@@ -134,7 +134,7 @@ def _check_request(panel: Panel, spec: Spec, method: str, team: Team) -> None:
             f"Level effects are limited to {MAX_LEVEL_EFFECTS:,} levels. "
             "Use Spec(level_effects=False)."
         )
-    if team.spans_hosts and panel.points is None:
+    if workers.spans_hosts and panel.points is None:
         raise InputError("A fit across hosts needs the same points on each. Give points=.")
 
 

@@ -13,13 +13,14 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.posterior import for_arviz
 from gamedyn_jax.core.storage import Stored, write_model
-from gamedyn_jax.progression import design, diagnostics, export, prospects, summaries
-from gamedyn_jax.progression.bayes import log_likelihood
-from gamedyn_jax.progression.estimate import Estimate, Record
-from gamedyn_jax.progression.packing import decision_counts
-from gamedyn_jax.progression.panel import Panel, checked_points
-from gamedyn_jax.progression.parameters import Parameters, check_values, conform
-from gamedyn_jax.progression.spec import Spec
+from gamedyn_jax.progression.analysis import design, export, prospects, summaries
+from gamedyn_jax.progression.data.packing import decision_counts
+from gamedyn_jax.progression.data.panel import Panel, checked_points
+from gamedyn_jax.progression.inference import diagnostics
+from gamedyn_jax.progression.inference.bayes import log_likelihood
+from gamedyn_jax.progression.inference.estimate import Estimate, Record
+from gamedyn_jax.progression.process.parameters import Parameters, check_values, conform
+from gamedyn_jax.progression.process.spec import Spec
 
 if TYPE_CHECKING:
     import xarray

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtrik, kolmogi
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement.forecast import Forecast
-from gamedyn_jax.engagement.inspection import Residuals
+from gamedyn_jax.engagement.analysis.inspection import Residuals
+from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.report import drawing
 from gamedyn_jax.report.drawing import BLUE, GREY
 

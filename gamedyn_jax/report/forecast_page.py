@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement import outcomes, tally
-from gamedyn_jax.engagement.customer_base import simple_forecasts
-from gamedyn_jax.engagement.forecast import Forecast, plan_ahead
-from gamedyn_jax.engagement.log import Log
+from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
+from gamedyn_jax.engagement.data import outcomes
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.forecasting import summing
+from gamedyn_jax.engagement.forecasting.forecast import Forecast, futures_ahead
+from gamedyn_jax.engagement.forecasting.rollout import MOST_ACTIVITIES, Rollout
 from gamedyn_jax.engagement.model import Model
-from gamedyn_jax.engagement.rollout import MOST_ACTIVITIES, Rollout
 from gamedyn_jax.report import check_plots, engagement_plots, page
 from gamedyn_jax.report.page import Picture, Section, number, share
 
@@ -283,11 +284,16 @@ class _Report:
             return "The calendar has no event in this period. model.what_if tries one that has."
         expected = self.forecast.players["activities"].iloc[self.chosen].sum() + len(self.chosen)
         paths, fitted = int(np.clip(_SCENARIO_EVENTS / expected, 2, 200)), self.model.fitted
-        plan = plan_ahead(fitted, self.sample, self.forecast.horizon, paths, 0, MOST_ACTIVITIES)[1]
+        futures = futures_ahead(
+            fitted, self.sample, self.forecast.horizon, paths, 0, MOST_ACTIVITIES
+        )[1]
         # One arm at a time, with events postponed and not dropped, so that nothing recompiles.
         postponed = replace(calendar, time=calendar.time + coming * self.span)
-        arms = (Rollout(fitted.engine, own) for own in (plan, plan._replace(calendars=[postponed])))
-        held, without = (tally.means(arm)[0] for arm in arms)
+        arms = (
+            Rollout(fitted.engine, own)
+            for own in (futures, futures._replace(calendars=[postponed]))
+        )
+        held, without = (summing.means(arm)[0] for arm in arms)
         change, total = without - held, held.sum()
         events = f"the {count:,} outside event{'s' * (count > 1)} of this period"
         if not abs(change.sum()) > max(2 * np.sqrt((change**2).sum()), 0.01 * total):

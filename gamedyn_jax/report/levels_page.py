@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.errors import FitError
-from gamedyn_jax.progression.descriptives import level_table
-from gamedyn_jax.progression.design import Design
+from gamedyn_jax.progression.analysis.design import Design
+from gamedyn_jax.progression.data.descriptives import level_table
+from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.model import Model
-from gamedyn_jax.progression.panel import Panel
 from gamedyn_jax.report import check_plots, page, progression_plots
 from gamedyn_jax.report.page import Picture, Section, listed, number, share
 from gamedyn_jax.report.progression_plots import UTILITY_TERMS

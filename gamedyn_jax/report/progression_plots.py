@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from gamedyn_jax.progression.design import Design
+from gamedyn_jax.progression.analysis.design import Design
 from gamedyn_jax.report import drawing
 from gamedyn_jax.report.drawing import BLUE, INK
 

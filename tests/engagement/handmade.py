@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax import engagement
-from gamedyn_jax.engagement import anchor, initial, metrics, packing
-from gamedyn_jax.engagement.constants import Constants
-from gamedyn_jax.engagement.fitted import Fitted
-from gamedyn_jax.engagement.replay import Engine
-from gamedyn_jax.engagement.scaling import Scaler
+from gamedyn_jax.engagement.baselines import metrics
+from gamedyn_jax.engagement.baselines.constants import Constants
+from gamedyn_jax.engagement.engine import packing
+from gamedyn_jax.engagement.engine.replay import Engine
+from gamedyn_jax.engagement.engine.scaling import Scaler
+from gamedyn_jax.engagement.fitted import anchor
+from gamedyn_jax.engagement.fitted.fitted import Fitted
+from gamedyn_jax.engagement.training import initial
 
 BEGIN = pd.Timestamp("2024-03-04", tz="UTC")
 CUT = "2024-03-29"

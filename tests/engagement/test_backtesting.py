@@ -6,8 +6,8 @@ import pytest
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement import backtesting
-from gamedyn_jax.engagement.examples import example_log
-from gamedyn_jax.engagement.spec import Spec
+from gamedyn_jax.engagement.data.examples import example_log
+from gamedyn_jax.engagement.process.spec import Spec
 
 
 @pytest.fixture(scope="module")

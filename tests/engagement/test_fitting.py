@@ -10,7 +10,7 @@ import pytest
 
 import gamedyn_jax as gd
 from gamedyn_jax import FitError, InputError, engagement
-from gamedyn_jax.engagement import initial, schedule
+from gamedyn_jax.engagement.training import initial, schedule
 from tests.engagement import handmade
 
 SMALL = engagement.Spec(hidden=8)

@@ -9,8 +9,8 @@ import pytest
 import gamedyn_jax as gd
 from gamedyn_jax import InputError, engagement
 from gamedyn_jax.core.sharding import ALONE
-from gamedyn_jax.engagement import ring, roster, schedule
-from gamedyn_jax.engagement.packing import stream
+from gamedyn_jax.engagement.engine.packing import stream
+from gamedyn_jax.engagement.training import batches, schedule, training_set
 from tests import hosts
 from tests.engagement import handmade
 from tests.engagement.handmade import CUT, SPECS, known, past
@@ -49,8 +49,8 @@ def fit_and_forecast(patch, log, devices):
     """A fit by validation, in several chunks, whose statistics come from a sample of players."""
     patch.setattr(schedule, "_MOST_ROUNDS", 1)
     patch.setattr(schedule, "_ROUND", (8, 8))
-    patch.setattr(roster, "_SAMPLE_ACTIVITIES", 600)
-    patch.setattr(ring, "BATCHES", 4)
+    patch.setattr(training_set, "_SAMPLE_ACTIVITIES", 600)
+    patch.setattr(batches, "BATCHES", 4)
     model = engagement.fit(log, SPECS["default"], devices=devices, lanes=8, checkpoint="kept")
     return model, model.forecast(log, "7D", paths=30, devices=devices)
 
@@ -78,15 +78,15 @@ def test_two_hosts_of_two_devices_give_the_single_device_result(tmp_path, monkey
             pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
 
 
-def test_a_pass_of_the_ring_visits_every_row_once_and_in_order():
+def test_a_pass_visits_every_row_once_and_in_order():
     engine, log = known("default").fitted.engine, past()
-    laid = ring.Ring(engine, log, roster.Roster(log, ALONE), lanes=3)
+    laid = batches.Batches(engine, log, training_set.TrainingSet(log, ALONE), lanes=3)
     assert len(laid.chunks) > 1
-    batches = [
-        np.asarray(chunk.length).reshape(-1, ring.STEPS, 3)[place]
+    lengths = [
+        np.asarray(chunk.length).reshape(-1, batches.STEPS, 3)[place]
         for chunk, place in map(laid.batch, range(laid.updates_per_pass))
     ]
-    visited, expected = np.concatenate(batches).T.ravel(), stream(log, *engine[1::-1]).rows.length
+    visited, expected = np.concatenate(lengths).T.ravel(), stream(log, *engine[1::-1]).rows.length
     np.testing.assert_array_equal(visited, np.pad(expected, (0, len(visited) - len(expected))))
     np.testing.assert_array_equal(laid.handed_on(np.array([[5, 6, 7]])), [[7, 5, 6]])
 

@@ -12,7 +12,7 @@ from scipy import special
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Spec
-from gamedyn_jax.progression.parameters import conform
+from gamedyn_jax.progression.process.parameters import conform
 from tests import hosts
 
 PLAIN = Spec(level_effects=False)
@@ -120,7 +120,7 @@ HOST = """
 import numpy as np
 import numpyro.distributions as dist
 from gamedyn_jax import progression
-from gamedyn_jax.progression import target
+from gamedyn_jax.progression.inference import target
 
 target.SHARD_DECISIONS = 400
 panel, spec = progression.example_panel(), progression.Spec(level_effects=False)

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.replicate_levels import ATTRITION, TABLE_4, TABLE_5, curve
 from gamedyn_jax import InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, PAPER_POINTS, Model, Spec
-from gamedyn_jax.progression.examples import paper_warmup
+from gamedyn_jax.progression.data.examples import paper_warmup
 
 
 @pytest.fixture(scope="module")

@@ -11,19 +11,13 @@ from scipy import special, stats
 
 import gamedyn_jax
 from gamedyn_jax import FitError, InputError, progression
-from gamedyn_jax.progression import (
-    PAPER_PARAMETERS,
-    ConvergenceWarning,
-    Spec,
-    fit,
-    fitting,
-    sampling,
-    solver,
-)
-from gamedyn_jax.progression.comparison import leave_one_out
-from gamedyn_jax.progression.diagnostics import mixing, permuted, relabelled
-from gamedyn_jax.progression.mode import Climber, Mode
-from gamedyn_jax.progression.target import density_and_gradient
+from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit, fitting
+from gamedyn_jax.progression.analysis.comparison import leave_one_out
+from gamedyn_jax.progression.inference import sampling
+from gamedyn_jax.progression.inference.diagnostics import mixing, permuted, relabelled
+from gamedyn_jax.progression.inference.mode import Climber, Mode
+from gamedyn_jax.progression.inference.target import density_and_gradient
+from gamedyn_jax.progression.process import solver
 from tests.progression import oracle
 
 PLAIN = Spec(level_effects=False)

@@ -10,19 +10,19 @@ from jax.test_util import check_grads
 from scipy import special
 
 from gamedyn_jax import InputError, progression
-from gamedyn_jax.progression import (
-    PAPER_PARAMETERS,
-    Model,
-    Parameters,
-    Spec,
-    log_likelihood,
-    solver,
+from gamedyn_jax.progression import PAPER_PARAMETERS, Model, Parameters, Spec, log_likelihood
+from gamedyn_jax.progression.data.packing import pack
+from gamedyn_jax.progression.process import solver
+from gamedyn_jax.progression.process.beliefs import (
+    coefficients,
+    first_beliefs,
+    observe,
+    predict,
+    rescale,
 )
-from gamedyn_jax.progression.beliefs import coefficients, first_beliefs, observe, predict, rescale
-from gamedyn_jax.progression.likelihood import player_log_likelihood
-from gamedyn_jax.progression.packing import pack
-from gamedyn_jax.progression.parameters import conform
-from gamedyn_jax.progression.utility import log_probability
+from gamedyn_jax.progression.process.likelihood import player_log_likelihood
+from gamedyn_jax.progression.process.parameters import conform
+from gamedyn_jax.progression.process.utility import log_probability
 from tests.progression import oracle
 
 PLAIN = Spec(level_effects=False)

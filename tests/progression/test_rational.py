@@ -4,8 +4,8 @@ import pytest
 from scipy import special
 
 from gamedyn_jax.progression import Model, Parameters, Spec, log_likelihood
-from gamedyn_jax.progression.parameters import conform
-from gamedyn_jax.progression.utility import expected_flow
+from gamedyn_jax.progression.process.parameters import conform
+from gamedyn_jax.progression.process.utility import expected_flow
 from tests.progression import oracle
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gamedyn_jax import InputError
-from gamedyn_jax.progression.reading import read_panel
+from gamedyn_jax.progression.data.reading import read_panel
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from gamedyn_jax import InputError, engagement, progression, report
-from gamedyn_jax.progression.estimate import Record
+from gamedyn_jax.progression.inference.estimate import Record
 from gamedyn_jax.report import forecast_page, levels_page, page
 from tests.engagement import handmade
 from tests.engagement.handmade import CUT

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from gamedyn_jax import InputError, progression, report
-from gamedyn_jax.engagement.effects import WhatIf
-from gamedyn_jax.engagement.inspection import Attention, Residuals
+from gamedyn_jax.engagement.analysis.inspection import Attention, Residuals
+from gamedyn_jax.engagement.forecasting.effects import WhatIf
 
 MONEY = r"_$\spend{ in $"
 DAYS = pd.date_range("2024-03-29", periods=4, tz="Europe/Berlin")

@@ -1,0 +1,201 @@
+"""Looking inside a fitted model: residuals, segments, and one player's intensity and attention."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array
+from scipy.special import log_expit, softmax
+from scipy.stats import kstest
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import as_text
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.engagement.analysis import scoring
+from gamedyn_jax.engagement.analysis.scoring import Block
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.engine import replay
+from gamedyn_jax.engagement.engine.replay import Engine
+from gamedyn_jax.engagement.fitted.fitted import Fitted
+from gamedyn_jax.engagement.process import likelihood
+from gamedyn_jax.engagement.process.likelihood import Nodes
+from gamedyn_jax.engagement.process.network.attention import Slots
+from gamedyn_jax.engagement.process.network.network import Weights, build
+from gamedyn_jax.engagement.process.quadrature import Rule
+from gamedyn_jax.engagement.process.schema import NOTHING, OUTSIDE, Scales, Schema
+from gamedyn_jax.engagement.process.spec import Spec
+
+SEGMENTS = ("casual", "gamer", "buyer", "hardcore")
+_GRID = 2000
+
+
+class Residuals(NamedTuple):
+    """Rescaled gaps, which are unit exponentials under the true model, and a test of that."""
+
+    times: pd.DataFrame
+    """player, time, residual, censored. Each player's closing silence is a censored gap."""
+    statistic: float
+    p_value: float
+    """Of the Kolmogorov-Smirnov test."""
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """The gaps that are tested.
+
+        Laid end to end, the players' rescaled times form one Poisson process, so a censored gap is
+        added to the next player's first. Dropping it instead would favour short gaps.
+        """
+        elapsed = self.times["residual"].cumsum()[~self.times["censored"]]
+        return np.diff(elapsed.to_numpy(), prepend=0)
+
+    def __repr__(self) -> str:
+        facts = {"gaps": len(self.gaps), "statistic": self.statistic, "p_value": self.p_value}
+        return as_text("Residuals", facts)
+
+
+class Attention(NamedTuple):
+    """One player's intensity over time, and what each behaviour attends to at the end."""
+
+    intensity: pd.DataFrame
+    """time, intensity: activities per hour, or per unit of an undated log."""
+    weights: pd.DataFrame
+    """behaviour, time, kind, weight (the mean over slots), contribution (to the logit)."""
+
+    def __repr__(self) -> str:
+        sizes = {name: f"{len(frame):,} rows" for name, frame in self._asdict().items()}
+        return as_text("Attention", sizes)
+
+
+def residuals(fitted: Fitted, log: Log, since: float | None) -> Residuals:
+    """Time rescaling (Appendix F.2)."""
+    frames = []
+    for block in scoring.assessed(fitted, log, since, since):
+        stream, rows = block.stream, block.stream.rows
+        ends = np.union1d(np.flatnonzero(rows.scored), stream.last)
+        elapsed = np.cumsum(scoring.integrals(fitted, block, Rule()))[ends]
+        columns = {
+            "player": block.log.players[rows.player[ends]],
+            "time": log.clock.show(_recorded(block)[ends]),
+            "residual": np.diff(elapsed, prepend=0),
+            "censored": ~rows.scored[ends],
+        }
+        frames.append(pd.DataFrame(columns))
+    result = Residuals(pd.concat(frames, ignore_index=True), np.nan, np.nan)
+    if not len(gaps := result.gaps):
+        raise InputError("There is no gap between activities to test. Give a longer log.")
+    test = kstest(gaps, "expon")
+    return result._replace(statistic=float(test.statistic), p_value=float(test.pvalue))
+
+
+def _recorded(block: Block) -> np.ndarray:
+    """Each row's time, with activities at their recorded starts."""
+    activity = block.stream.activity
+    return np.where(activity >= 0, block.log.start[activity], block.stream.time)
+
+
+def _propensity(engine: Engine, block: Block, column: int) -> np.ndarray:
+    """The log chance of a positive mark plus its mean log size, over a player's history."""
+    outputs, rows = block.seen.assessment.outputs[column], block.stream.rows
+    size = outputs[1]
+    if engine.schema.marks[column].law == "log-normal":
+        weights, offsets, _ = np.split(outputs[2:], 3)
+        size = engine.scaler.spread[column] * (size + (softmax(weights, 0) * offsets).sum(0))
+    counted = rows.scored.copy()
+    counted[block.stream.last] = True
+    total = np.bincount(rows.player, counted * (log_expit(outputs[0]) + size))
+    return total / np.bincount(rows.player, counted)
+
+
+def segments(fitted: Fitted, log: Log, purchase: str | None) -> pd.DataFrame:
+    """player, segment, play, purchase, high_play, high_purchase: median splits (Appendix I)."""
+    engine, schema = fitted.engine, fitted.engine.schema
+    names = [mark.name for mark in schema.marks]
+    if purchase is not None and purchase not in names:
+        raise InputError(f"{purchase!r} is not one of the model's marks, which are {names}.")
+    bought = names.index(purchase) if purchase is not None else int(schema.timed)
+    parts = []
+    for block in scoring.assessed(fitted, log, None, np.inf):
+        rows = block.stream.rows
+        # Without durations, play is how often the player comes.
+        often = np.log(np.bincount(rows.player, rows.scored) + 1) - np.log1p(
+            np.bincount(rows.player, rows.length)
+        )
+        play = _propensity(engine, block, 0) if schema.timed else often
+        parts.append(
+            (play, _propensity(engine, block, bought) if bought < len(names) else 0 * play)
+        )
+    play, buy = (values - np.median(values) for values in devices.join(parts))
+    return pd.DataFrame(
+        {
+            "player": log.players,
+            "segment": pd.Categorical.from_codes((play > 0) + 2 * (buy > 0), list(SEGMENTS)),
+            "play": play,
+            "purchase": buy,
+            "high_play": play > 0,
+            "high_purchase": buy > 0,
+        }
+    )
+
+
+@devices.compiled("spec")
+def _entries(
+    weights: Weights, group: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
+) -> tuple[Slots, Array]:
+    """The log weight and value with which each row's event enters the slots, and their rates."""
+    network, (memory, row, player) = build(weights, spec, schema), group
+    hidden = network.encode(memory, likelihood.event_of(row, scales), player, scales)
+    entry = network.attention.entry(hidden, row.kind)
+    return entry, network.attention.rates(scales)[..., None] + 0 * entry.log_weight
+
+
+def _weights(engine: Engine, block: Block) -> pd.DataFrame:
+    stream, rows = block.stream, block.stream.rows
+    events = np.flatnonzero((rows.kind != NOTHING) & ~rows.censored)
+    group = devices.take((block.seen.memory, rows, devices.take(block.cast, rows.player)), events)
+    weights = jax.device_put(engine.weights)
+    entry, rates = devices.map_chunks(
+        lambda part: _entries(weights, part, *engine.statics), group, 256
+    )
+    age = (stream.until[0] - stream.entered[events + 1]) / engine.scaler.unit
+    log_weight = entry.log_weight - rates * age
+    weight = softmax(np.pad(log_weight, ((0, 0), (0, 0), (0, 1))), -1)[..., :-1]
+    weight = np.broadcast_to(weight, entry.value.shape)
+    names = engine.schema.behaviours
+    return pd.DataFrame(
+        {
+            "behaviour": np.repeat(names, len(events)),
+            "time": block.log.clock.show(np.tile(_recorded(block)[events], len(names))),
+            "kind": np.tile(
+                np.where(rows.kind[events] == OUTSIDE, "outside", "activity"), len(names)
+            ),
+            "weight": (weight.sum(1) / max(weight.shape[1], 1)).ravel(),
+            "contribution": (weight * entry.value).sum(1).ravel(),
+        }
+    )
+
+
+def _intensity(engine: Engine, block: Block) -> pd.DataFrame:
+    stream, rows, unit = block.stream, block.stream.rows, engine.scaler.unit
+    risky = np.flatnonzero(rows.length > 0)
+    ends = stream.time[risky]
+    begins = ends - rows.length[risky].astype(float) * unit
+    grid = np.linspace(block.log.start[0], block.log.until[0], _GRID)
+    times = np.unique(np.concatenate([grid, ends, begins + (ends - begins) * 1e-3]))
+    place = np.searchsorted(ends, times)
+    inside = np.flatnonzero(times > np.append(begins, np.inf)[place])
+    offset = ((times[inside] - begins[place[inside]]) / unit).astype(rows.length.dtype)[None]
+    nodes = Nodes(risky[place[inside]], offset, offset)
+    rates = np.zeros(len(times))
+    rates[inside] = replay.at_nodes(engine, block.seen.assessment.hazard, rows, nodes)[1][0] / unit
+    return pd.DataFrame({"time": block.log.clock.show(times), "intensity": rates})
+
+
+def attention(fitted: Fitted, log: Log, player: Any) -> Attention:
+    """The intensity over the player's history, and the attention weights at its end."""
+    fitted.engine.scaler.check(log)
+    chosen = log.players.astype(str) == str(player)
+    if not chosen.any():
+        raise InputError(f"The log has no player {player!r}. Its ids are in `log.players`.")
+    block = next(scoring.assessed(fitted, log.select(chosen), None, np.inf, memories=True))
+    return Attention(_intensity(fitted.engine, block), _weights(fitted.engine, block))

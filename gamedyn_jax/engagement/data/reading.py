@@ -1,0 +1,270 @@
+"""`read_log`: from a table of sessions, purchases or events to a validated `Log`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gamedyn_jax.core.columns import (
+    column_names,
+    read_attribute,
+    read_ids,
+    read_labels,
+    read_numbers,
+)
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_limit
+from gamedyn_jax.core.tables import Table, read_table
+from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, read_durations, read_times, to_wall
+from gamedyn_jax.engagement.data import cleaning
+from gamedyn_jax.engagement.data.cleaning import Rows
+from gamedyn_jax.engagement.data.clock import Clock
+from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.names import result_names
+from gamedyn_jax.engagement.data.outside_events import Calendar
+
+_PARTIAL_DAY = "rows on a partly logged last day"
+
+
+def read_log(
+    source: Any,
+    *,
+    player: str = "player",
+    time: str = "time",
+    end: str | None = None,
+    duration: str | None = None,
+    counts: Sequence[str] = (),
+    amounts: Sequence[str] = (),
+    category: str | None = None,
+    attributes: Sequence[str] = (),
+    calendar: Calendar | None = None,
+    unit: str | None = None,
+    timezone: str | None = None,
+    observed_until: Any = None,
+    duration_unit: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> Log:
+    """Read a path or a data frame with one row per session, purchase or event.
+
+    Args:
+        player, time: The columns of ids and start times.
+        end, duration: One of these columns, if rows are sessions.
+        counts, amounts: Columns of whole and of any non-negative numbers, such as spend.
+        category: A column of labels, such as the game mode.
+        attributes: Columns that describe the player. The earliest value given counts.
+        calendar: Outside events, from `read_calendar`.
+        unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
+        timezone: The zone of times that name none, of dates in results, and of `Log.before`.
+        observed_until: When observation ended: by default at the log's last start, or a time,
+            a column with each player's time, or "last_event" for each player's last activity.
+        duration_unit: The unit of numeric durations, if neither their name nor `unit` gives it.
+        dayfirst: Whether 01/02/2024 is in February, where the dates leave it open.
+        decimal: "." or ",", where the numbers leave it open.
+        encoding: The encoding of a text file.
+    """
+    counts, amounts, attributes = map(column_names, (counts, amounts, attributes))
+    if end is not None and duration is not None:
+        raise InputError("Give either `end` or `duration`, not both.")
+    if calendar is not None and not isinstance(calendar, Calendar):
+        raise InputError("`calendar` must come from `read_calendar`.")
+    check_limit("marks", len(counts) + len(amounts))
+    names = result_names([*counts, *amounts], "mark")
+    optional = [name for name in (end, duration, category) if name is not None]
+    table = read_table(source, [player, time, *optional, *names, *attributes], encoding)
+    if not table.size:
+        raise InputError("The log has no rows. Give a table with at least one activity.")
+
+    codes, ids = read_ids(table, player)
+    pa.default_memory_pool().release_unused()
+    clocked = {"start": time, "end": end, "until": _window_column(table, observed_until)}
+    clocked = {role: name for role, name in clocked.items() if name is not None}
+    times = read_times(table, list(map(str, clocked.values())), unit, timezone, dayfirst, decimal)
+    rows = Rows({"row": np.arange(table.size, dtype=np.int32), "player": codes}, times.dated)
+    rows.columns.update(zip(clocked, times.columns, strict=True))
+    times.columns.clear()
+    del codes
+    table.refuse(
+        time, np.isnan(rows["start"]), "has rows without a time", "Fill in or remove them."
+    )
+    if duration is not None:
+        unit = None if unit == "spreadsheet" else unit
+        stated = duration_unit or (unit if times.unit is None else None)
+        lengths = read_durations(table, duration, times.dated, stated, unit, decimal)
+        rows.columns["end"] = np.add(lengths, rows["start"], out=lengths)
+        del lengths
+    for name in names:
+        rows.columns["mark", name] = read_numbers(table, name, decimal, whole=name in counts)
+        remedy = "Leave refunds and corrections out, or empty these cells."
+        table.refuse(name, rows["mark", name] < 0, "has negative numbers", remedy)
+    labels: Any = ()
+    if category is not None:
+        rows.columns["category"], labels = read_labels(table, category)
+        check_limit("labels", len(labels), f"Group the rare values of {category!r}.")
+    pa.default_memory_pool().release_unused()
+
+    rows.cleaning["rows read"] = table.size
+    cleaning.drop_strays(rows)
+    if times.dated:
+        remedy = f"Look in {time!r} for placeholder dates, and check `unit`."
+        check_limit("years", np.ptp(rows["start"]) / (365.25 * DAY), remedy)
+        far = rows["row"][np.abs(rows["start"]) > FARTHEST]
+        table.refuse(time, table.mask(far), "has times centuries away", remedy)
+        cleaning.snap_to_grid(rows, None if times.elapsed else timezone)
+    clock = Clock.of(times, rows["start"], timezone or "UTC")
+    daily = clock.dated and clock.tick >= 24 and end is None
+    if "end" in rows.columns:
+        _repair_ends(rows, table, str(end or duration))
+    cleaning.sort_rows(rows)
+    cleaning.drop_duplicates(rows, table, [player], daily)
+    until = _close_windows(rows, table, clock, observed_until, len(ids))
+    described, late = _describe_players(rows, table, attributes, decimal)
+    del rows.columns["row"]
+    cleaning.merge_rows(rows, daily)
+
+    firsts = _firsts(rows["player"])
+    present, start, scale = rows["player"][firsts], rows["start"], HOUR if clock.dated else 1.0
+    category_name = None
+    if category is not None:
+        category_name = result_names([category], "category", list(names.values()))[category]
+    log = Log(
+        players=ids[present],
+        offsets=np.append(firsts, len(start)),
+        duration=(rows.columns.pop("end") - start) / scale if "end" in rows.columns else None,
+        start=np.divide(start, scale, out=start),
+        open=np.zeros(len(start), bool),
+        counts={names[name]: rows["mark", name] for name in counts},
+        amounts={names[name]: rows["mark", name] for name in amounts},
+        category=rows.columns.get("category"),
+        category_name=category_name,
+        labels=tuple(map(str, labels)),
+        until=until[present],
+        clock=clock,
+        attributes=described,
+        calendar=None if calendar is None else calendar.on(clock),
+        cleaning=rows.cleaning,
+        attributes_since={name: since / scale for name, since in late.items()},
+    )
+    _check_overlap(log)
+    seen = log.observed(log.until)
+    if observed_until is None and seen.open.any():
+        outcomes = log.values_at(seen.open).set_axis(log.players[seen.open[log.offsets[1:] - 1]])
+        seen = replace(seen, outcomes=outcomes)
+    return seen
+
+
+def _firsts(player: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.append(True, player[1:] != player[:-1]))
+
+
+def _window_column(table: Table, observed_until: Any) -> str | None:
+    """The column that `observed_until` names, if it is neither a time nor "last_event"."""
+    if not isinstance(observed_until, str) or observed_until == "last_event":
+        return None
+    if observed_until in table.names or not any(map(str.isdigit, observed_until)):
+        return observed_until
+    return None
+
+
+def _repair_ends(rows: Rows, table: Table, name: str) -> None:
+    backward = cleaning.repair_ends(rows)
+    if len(backward) > table.size / 20:
+        remedy = "Check that start and end are not swapped, and that they share a time zone."
+        table.refuse(name, table.mask(backward), "has sessions that end before they start", remedy)
+    impossible = rows.cleaning["impossible ends set to missing"]
+    if impossible > max(1, table.size / 2):
+        raise InputError(
+            f"Column {name!r} gives {impossible:,} of {table.size:,} sessions an impossible "
+            "length. Check that it is the right column, and its unit."
+        )
+
+
+def _close_windows(
+    rows: Rows, table: Table, clock: Clock, observed_until: Any, players: int
+) -> np.ndarray:
+    """Each player's end of observation as an internal time. Later rows are dropped."""
+    scale = HOUR if clock.dated else 1.0
+    if observed_until is None:
+        _note_last_day(rows, clock)
+        return np.repeat(clock.tick_end(rows["start"].max(keepdims=True) / scale), players)
+    until = np.full(players, -np.inf)
+    column = _window_column(table, observed_until)
+    if column is not None:
+        np.fmax.at(until, rows["player"], rows.columns.pop("until") / scale)
+        unknown = rows["row"][np.isinf(until)[rows["player"]]]
+        table.refuse(column, table.mask(unknown), "is empty for some players", "Fill it in.")
+    elif isinstance(observed_until, str) and observed_until == "last_event":
+        reach = np.fmax(rows["start"], rows.columns.get("end", np.nan))
+        np.maximum.at(until, rows["player"], reach / scale)
+    else:
+        until[:] = clock.time(observed_until)
+    rows.drop("rows after observed_until dropped", rows["start"] / scale > until[rows["player"]])
+    if not len(rows["start"]):
+        raise InputError(
+            f"No activity starts by observed_until={observed_until!r}. Give a later time."
+        )
+    if clock.dated:
+        years = (until.max() - rows["start"].min() / scale) / (365.25 * 24)
+        check_limit("years", years, "Check `observed_until` for placeholder dates.")
+    # A row's whole tick was observed.
+    lasts = np.append(_firsts(rows["player"])[1:], len(rows["player"])) - 1
+    covered = clock.tick_end(rows["start"][lasts] / scale)
+    if column is None and not (isinstance(observed_until, str) and observed_until == "last_event"):
+        return np.maximum(until, covered.max())
+    np.maximum.at(until, rows["player"][lasts], covered)
+    return until
+
+
+def _note_last_day(rows: Rows, clock: Clock) -> None:
+    """Count the rows of a last day that the log covers only in part.
+
+    With times of day the window simply ends at the last start. With dates only it cannot end
+    within a day, so a day that is plainly incomplete is left out.
+    """
+    if not clock.dated:
+        return
+    start = rows["start"]
+    last = start.max(keepdims=True)
+    if clock.tick >= 24:
+        thin = clock.tick == 24 and cleaning.thin_last_day(start)
+        rows.drop(f"{_PARTIAL_DAY} dropped", thin & (start == last))
+    else:
+        hour = to_wall(last, clock.timezone) % DAY
+        rows.count(_PARTIAL_DAY, (hour + clock.tick * HOUR < 23 * HOUR) & (start >= last - hour))
+
+
+def _describe_players(
+    rows: Rows, table: Table, attributes: list[str], decimal: str | None
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Each player's earliest value of each attribute (the smallest of ties), and when it came."""
+    firsts = _firsts(rows["player"])
+    sizes = np.diff(firsts, append=len(rows["player"]))
+    described, since = pd.DataFrame(index=range(len(firsts))), {}
+    for name in attributes:
+        codes, distinct = pd.factorize(read_attribute(table, name, decimal), sort=True)
+        codes = codes[rows["row"]]
+        known = codes >= 0
+        since[name] = np.minimum.reduceat(np.where(known, rows["start"], np.inf), firsts)
+        earliest = known & (rows["start"] == np.repeat(since[name], sizes))
+        chosen = np.minimum.reduceat(np.where(earliest, codes, len(distinct)), firsts)
+        described[name] = pd.Series(np.asarray(distinct)).reindex(chosen).to_numpy()
+        changed = known & (codes != np.repeat(chosen, sizes))
+        rows.count(f"players whose {name} changes", np.logical_or.reduceat(changed, firsts))
+    return described, since
+
+
+def _check_overlap(log: Log) -> None:
+    calendar = log.calendar
+    if calendar is None or not len(calendar):
+        return
+    first, last = log.start.min(), log.end
+    if calendar.clock.tick_end(calendar.time)[-1] < first or calendar.time[0] > last:
+        events, window = log.clock.show(calendar.time[[0, -1]]), log.clock.show([first, last])
+        raise InputError(
+            f"The calendar ({events[0]} to {events[1]}) does not overlap the log ({window[0]} to "
+            f"{window[1]}). Check its time column and unit, and include past events."
+        )

@@ -1,0 +1,1 @@
+"""Runs the process over a log."""

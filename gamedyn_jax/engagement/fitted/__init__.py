@@ -1,0 +1,1 @@
+"""What is saved: a fit, and players' states."""

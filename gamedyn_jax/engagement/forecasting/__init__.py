@@ -1,0 +1,1 @@
+"""Simulated futures, and their sums."""

@@ -1,0 +1,1 @@
+"""The pure point process, for `jit`, `vmap` and `grad`."""

@@ -1,0 +1,147 @@
+"""The distributions of a mark's positive size, counted in recording ticks.
+
+`size` is the behaviour's logit and `shape` holds the law's other outputs. `center` and `spread`
+are the mean and standard deviation of the training sizes' logs.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erfc, ndtri
+from jaxtyping import Array, Bool, Float
+
+from gamedyn_jax.engagement.process.network.layers import add_up, product
+
+_TINY = 1e-18
+"""A floor on probabilities whose inverse square, in a second derivative, fits in float32."""
+_WIDEST = 1.5
+"""A wider log-normal would owe its mean to a tail that the data cannot pin down."""
+_NARROW = 0.02
+"""Below this width in standard deviations, a tick's probability is its density times its width."""
+
+
+def _components(size: Array, shape: Array, center: Array, spread: Array) -> tuple[Array, ...]:
+    """Weights, means and standard deviations; the last are bounded, so atoms cannot blow up."""
+    weights, offsets, widths = jnp.split(shape, 3)
+    means = center + spread * (size[None] + offsets)
+    return (
+        jax.nn.softmax(weights, 0),
+        means,
+        jnp.minimum(2 * spread, _WIDEST) * (0.02 + 0.98 * jax.nn.sigmoid(widths)),
+    )
+
+
+def _upper_tail(z: Array) -> Array:
+    return 0.5 * erfc(z * np.sqrt(0.5).item())
+
+
+def mixture_log_prob(
+    ticks: Float[Array, " lanes"],
+    at_least: Bool[Array, " lanes"],
+    size: Array,
+    shape: Array,
+    center: Array,
+    spread: Array,
+) -> Float[Array, " lanes"]:
+    """Log probability that a log-normal mixture rounds to `ticks`, or to no less if `at_least`.
+
+    The first tick takes all the mass below it.
+    """
+    weights, means, deviations = _components(size, shape, center, spread)
+    low = (jnp.log(ticks - 0.5)[None] - means) / deviations
+    width = jnp.log1p(1 / (ticks - 0.5))[None] / deviations
+    first, at_least = (ticks < 1.5)[None], at_least[None]
+    middle = low + width / 2
+    # Work in the tail that the interval lies in, where the difference keeps its digits.
+    low, high = jnp.where(first, -40, low), jnp.where(at_least, 40, low + width)
+    flip = low + high < 0
+    exact = _upper_tail(jnp.where(flip, -high, low)) - _upper_tail(jnp.where(flip, -low, high))
+    narrow = width * jnp.exp(-0.5 * middle**2) * (2 * np.pi) ** -0.5
+    narrow *= 1 + width**2 * (middle**2 - 1) / 24
+    mass = jnp.where((width < _NARROW) & ~first & ~at_least, narrow, exact)
+    return jnp.log((weights * mass).sum(0) + _TINY)
+
+
+def mixture_draw(
+    uniforms: Float[Array, "2 lanes"],
+    at_least: Float[Array, " lanes"],
+    size: Array,
+    shape: Array,
+    center: Array,
+    spread: Array,
+) -> Float[Array, " lanes"]:
+    """A size from the mixture, given that it is `at_least` that many ticks."""
+    weights, means, deviations = _components(size, shape, center, spread)
+    tails = _upper_tail((jnp.log(at_least + _TINY)[None] - means) / deviations) + _TINY
+    chosen = choose(uniforms[0], weights * tails)
+    mean, deviation, tail = (add_up(chosen * x) for x in (means, deviations, tails))
+    drawn = jnp.exp(mean - deviation * ndtri(uniforms[1] * tail))
+    return jnp.maximum(jnp.round(jnp.maximum(drawn, at_least)), 1)
+
+
+def running_sum(terms: Float[Array, "terms lanes"]) -> Float[Array, "terms lanes"]:
+    """`cumsum` down the first axis, as a matrix product: several times faster for short axes."""
+    return product(jnp.tri(len(terms), dtype=terms.dtype), terms)
+
+
+def choose(
+    uniform: Float[Array, " lanes"], weights: Float[Array, "options lanes"]
+) -> Bool[Array, "options lanes"]:
+    """One option per lane, in proportion to its weight, as a one-hot mask."""
+    cumulative = running_sum(weights)
+    index = (cumulative[:-1] < (uniform * cumulative[-1])[None]).sum(0)
+    return jnp.arange(len(weights))[:, None] == index[None]
+
+
+def _binomial(size: Array, shape: Array, center: Array) -> tuple[Array, Array, Array]:
+    """The dispersion `r`, the log chance `log q` of one more, and the log probability of zero."""
+    dispersion = 0.02 + 20 * jax.nn.sigmoid(shape[0] - 3)
+    log_odds = jnp.clip(size + center, -12, 6) - jnp.log(dispersion)
+    return dispersion, -jax.nn.softplus(-log_odds), -dispersion * jax.nn.softplus(log_odds)
+
+
+def _log_gamma(x: Array) -> Array:
+    """`gammaln` of a positive `x` to 1e-8, by Stirling's series at `x + 4`.
+
+    JAX's own also covers negative `x`, with a sine that a CPU does not vectorise.
+    """
+    shifted = x + 4
+    inverse = 1 / shifted
+    square = inverse * inverse
+    series = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680)))
+    rising = x * inverse * (1 - inverse) * (1 - 2 * inverse) * (1 - 3 * inverse)
+    stirling = (x - 0.5) * jnp.log(shifted) - shifted + 0.5 * math.log(2 * math.pi)
+    return stirling + series - jnp.log(rising)
+
+
+def binomial_log_prob(
+    count: Float[Array, " lanes"], size: Array, shape: Array, center: Array
+) -> Float[Array, " lanes"]:
+    """Log probability of `count` under a zero-truncated negative binomial."""
+    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    ways = _log_gamma(count + dispersion) - _log_gamma(dispersion) - _log_gamma(count + 1)
+    return ways + count * log_more + log_zero - jnp.log(-jnp.expm1(log_zero))
+
+
+def binomial_draw(
+    uniform: Float[Array, " lanes"], size: Array, shape: Array, center: Array, largest: Array
+) -> Float[Array, " lanes"]:
+    """A count by inversion, so that the same uniform gives near counts under near laws."""
+    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    more = jnp.exp(log_more)
+    one = dispersion * jnp.exp(log_more + log_zero) / -jnp.expm1(log_zero)
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        count, _, left = carry
+        return jnp.any((left > 0) & (count < largest))
+
+    def count_on(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, mass, left = carry
+        for _ in range(4):
+            mass = mass * more * (count + dispersion) / (count + 1)
+            count, left = count + (left > 0), left - mass
+        return count, mass, left
+
+    return jax.lax.while_loop(unfinished, count_on, (jnp.ones_like(one), one, uniform - one))[0]

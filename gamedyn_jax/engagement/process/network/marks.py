@@ -1,0 +1,170 @@
+"""What an activity consists of: a hurdle model for each mark, and a softmax for its category."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from gamedyn_jax.engagement.process.network import laws
+from gamedyn_jax.engagement.process.network.layers import Dense
+from gamedyn_jax.engagement.process.schema import Scales, Schema
+from gamedyn_jax.engagement.process.spec import Spec
+
+_IMPOSSIBLE = 40.0
+_HEADROOM = 1.25
+"""Simulated sizes stop at this multiple of the largest in training, so that means stay finite."""
+
+Outputs = tuple[Float[Array, "outputs lanes"], ...]
+"""For each mark its hurdle logit, size logit and shape; then the category's logits."""
+
+
+class MarkTerms(NamedTuple):
+    """Log probabilities of an activity's marks."""
+
+    behaviour: Float[Array, " lanes"]
+    """Which marks are above zero, and the category."""
+    size: Float[Array, " lanes"]
+
+
+def _encode_mark(ticks: Array, index: int, scales: Scales) -> Float[Array, "2 lanes"]:
+    """Whether the mark is positive (1), zero (-1) or missing (0), and its standardised log size."""
+    positive = ticks > 0
+    size = jnp.log(jnp.where(positive, ticks, 1))
+    size = jnp.clip((size - scales.center[index]) / scales.spread[index], -4, 4)
+    return jnp.stack([positive - 1.0 * (ticks == 0), jnp.where(positive, size, 0)])
+
+
+def encode(
+    values: Float[Array, "columns lanes"], schema: Schema, scales: Scales
+) -> Float[Array, "features lanes"]:
+    """An activity's marks and category as network inputs."""
+    parts = [_encode_mark(values[i], i, scales) for i in range(len(schema.marks))]
+    labels = jnp.arange(len(schema.labels))[:, None] == values[len(schema.marks) :].sum(0)[None]
+    return jnp.concatenate([*parts, labels.astype(values.dtype)])
+
+
+def split_logits(logits: Any, schema: Schema) -> list[Any]:
+    """The rows of `logits`, which has one per behaviour but timing, for each column."""
+    marks = len(schema.marks)
+    parts = [logits[2 * i : 2 * i + 2] for i in range(marks)]
+    return [*parts, logits[2 * marks :]][: schema.columns]
+
+
+class Marks(nnx.Module):
+    """Completes the behaviours' logits to the parameters of each mark's law."""
+
+    def __init__(self, spec: Spec, schema: Schema) -> None:
+        self.schema = schema
+        self.chained = spec.chained_marks
+        self.reads_context = spec.summaries
+        shapes = [3 * spec.components if mark.law == "log-normal" else 1 for mark in schema.marks]
+        widths = [2 + shape for shape in shapes] + [len(schema.labels)] * bool(schema.labels)
+        self.heads = nnx.List(
+            [
+                Dense(spec.hidden * spec.summaries + 2 * column * spec.chained_marks, width)
+                for column, width in enumerate(widths)
+            ]
+        )
+
+    def _outputs(
+        self, column: int, logits: Array, context: Array, earlier: Array, scales: Scales
+    ) -> Float[Array, "outputs lanes"]:
+        inputs = [context if self.reads_context else context[:0]]
+        if self.chained:
+            inputs += [_encode_mark(earlier[i], i, scales) for i in range(column)]
+        outputs = self.heads[column](jnp.concatenate(inputs))
+        outputs += jnp.pad(logits, ((0, len(outputs) - len(logits)), (0, 0)))
+        needs = self.schema.marks[column].needs if column < len(self.schema.marks) else -1
+        if self.chained and needs >= 0:
+            outputs = outputs.at[0].add(-_IMPOSSIBLE * (earlier[needs] == 0))
+        return outputs
+
+    def __call__(self, logits: Array, context: Array, values: Array, scales: Scales) -> Outputs:
+        """Each column's parameters, given the `values` of the columns before it."""
+        return tuple(
+            self._outputs(column, own, context, values, scales)
+            for column, own in enumerate(split_logits(logits, self.schema))
+        )
+
+    def draw(
+        self,
+        uniforms: Float[Array, "columns 3 lanes"],
+        logits: Array,
+        context: Array,
+        elapsed: Float[Array, " lanes"],
+        scales: Scales,
+    ) -> tuple[Float[Array, "columns lanes"], Float[Array, "marks lanes"]]:
+        """An activity's marks, given that it has lasted `elapsed` ticks already.
+
+        Also gives each mark's size times the chance of its hurdle, which has the mark's mean.
+        """
+        values = expected = jnp.zeros((0, len(elapsed)))
+        for column, own in enumerate(split_logits(logits, self.schema)):
+            outputs = self._outputs(column, own, context, values, scales)
+            if column == len(self.schema.marks):
+                value = laws.choose(uniforms[column, 0], jax.nn.softmax(outputs, 0)).argmax(0)
+            else:
+                at_least = elapsed * (self.schema.timed and column == 0)
+                chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
+                size = _draw_size(uniforms[column], outputs, at_least, column, self.schema, scales)
+                value = jnp.where(uniforms[column, 0] < chance, size, 0)
+                expected = jnp.concatenate([expected, (chance * size)[None]])
+            values = jnp.concatenate([values, value[None]])
+        return values, expected
+
+
+def _draw_size(
+    uniforms: Array, outputs: Array, at_least: Array, index: int, schema: Schema, scales: Scales
+) -> Float[Array, " lanes"]:
+    law = (outputs[1], outputs[2:], scales.center[index])
+    largest = jnp.ceil(_HEADROOM * scales.largest[index])
+    if schema.marks[index].law == "log-normal":
+        size = laws.mixture_draw(uniforms[1:], at_least, *law, scales.spread[index])
+    else:
+        # The law of a count that cannot occur is untrained, and might take long to draw from.
+        size = laws.binomial_draw(uniforms[1] * (outputs[0] > -_IMPOSSIBLE / 2), *law, largest)
+    return jnp.maximum(jnp.minimum(size, largest), at_least)
+
+
+def column_terms(
+    column: int,
+    outputs: Float[Array, "outputs lanes"],
+    value: Float[Array, " lanes"],
+    censored: Bool[Array, " lanes"],
+    schema: Schema,
+    scales: Scales,
+) -> MarkTerms:
+    """The log probability of one mark or of the category; zero where it is missing."""
+    if column == len(schema.marks):
+        chosen = jnp.arange(len(outputs))[:, None] == value[None]
+        term = jnp.where(chosen, jax.nn.log_softmax(outputs, 0), 0).sum(0)
+        return MarkTerms(term, jnp.zeros_like(term))
+    positive = value > 0
+    # One split has a far cheaper gradient than three slices.
+    odds, size, shape = jnp.split(outputs, [1, 2])
+    hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds[0])
+    ticks = jnp.where(positive, jnp.maximum(value, 1), 1)
+    law = (size[0], shape, scales.center[column])
+    if schema.marks[column].law == "log-normal":
+        size = laws.mixture_log_prob(ticks, censored, *law, scales.spread[column])
+    else:
+        size = laws.binomial_log_prob(ticks, *law)
+    known = positive | ((value == 0) & ~censored)
+    return MarkTerms(jnp.where(known, hurdle, 0), jnp.where(positive, size, 0))
+
+
+def log_prob(
+    outputs: Outputs,
+    values: Float[Array, "columns lanes"],
+    censored: Bool[Array, " lanes"],
+    schema: Schema,
+    scales: Scales,
+) -> MarkTerms:
+    """The log probability of all of an activity's marks."""
+    behaviour = size = jnp.zeros(censored.shape)
+    for column, own in enumerate(outputs):
+        terms = column_terms(column, own, values[column], censored, schema, scales)
+        behaviour, size = behaviour + terms.behaviour, size + terms.size
+    return MarkTerms(behaviour, size)

@@ -1,0 +1,243 @@
+"""What a change to the game would do, and the points schedule that does the most."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpy.typing import ArrayLike
+from scipy import optimize
+
+from gamedyn_jax.core.display import as_html, as_text
+from gamedyn_jax.core.errors import FitError, InputError
+from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.progression.analysis.prospects import Simulator
+from gamedyn_jax.progression.data.panel import Panel, checked_points
+from gamedyn_jax.progression.inference.estimate import Estimate, interval
+from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.simulation import Cohort, Outcomes, outcomes, simulate
+from gamedyn_jax.progression.process.solver import Plan
+from gamedyn_jax.progression.process.spec import Spec, check_choice, checked_number
+
+QUANTITIES = ("levels", "operations")
+COUNTS = ("completed", "paper")
+MAX_OPTIMIZED_LEVELS = 2_000
+
+
+def _counted(found: Outcomes, count: str, warmup: Any) -> Any:
+    """`(rows, 2)` levels and operations per player; `warmup` is what the warm-up adds to each."""
+    stack = jnp.stack if isinstance(found.levels, Array) else np.stack
+    if count == "paper":
+        return stack([found.attempted_levels, found.attempted_operations], axis=1)
+    return stack([found.levels + warmup[0], found.operations + warmup[1]], axis=1)
+
+
+def _warmup_totals(simulator: Simulator, panel: Panel, points: np.ndarray) -> np.ndarray:
+    """The warm-up's levels, and its mean operations under `points` at observed efficiencies."""
+    levels = np.arange(simulator.estimate.spec.warmup)
+    operations = panel.operations[panel.offsets[simulator.standing.players][:, None] + levels]
+    return np.array([len(levels), operations.mean(0) @ (points / simulator.points)[levels]])
+
+
+def what_if(
+    estimate: Estimate,
+    panel: Panel,
+    points: ArrayLike | None,
+    variance_change: float,
+    count: str,
+    seed: int,
+) -> pd.DataFrame:
+    """Tables 4 and 5: levels and operations per player, as things are and after a change."""
+    check_choice("count", count, COUNTS)
+    variance_change = checked_number("variance_change", variance_change, float, -1000, 1000)
+    if (least := estimate.parameters.variance.min()) + variance_change <= 0:
+        raise InputError(
+            f"variance_change={variance_change} would leave a class without variance. "
+            f"Give more than {-least:.3g}."
+        )
+    simulator = Simulator(estimate, panel, seed)
+    changed = simulator.points if points is None else checked_points(points, panel.levels)
+    scenarios = [
+        (schedule, change, _warmup_totals(simulator, panel, schedule))
+        for schedule, change in ((simulator.points, 0.0), (changed, variance_change))
+    ]
+
+    def before_and_after(parameters: Parameters, cohort: Cohort) -> np.ndarray:
+        return np.stack(
+            [
+                _counted(simulator.run(parameters, cohort, schedule, change), count, warmup)
+                for schedule, change, warmup in scenarios
+            ]
+        ).reshape(2, -1)
+
+    (baseline, scenario), draws = simulator.posterior(before_and_after, 32)
+    names = [*range(estimate.spec.classes), "all"]
+    change = scenario - baseline
+    frame = pd.DataFrame(
+        [(name, quantity) for name in names for quantity in QUANTITIES],
+        columns=["class", "quantity"],
+    )
+    return frame.assign(
+        baseline=baseline,
+        scenario=scenario,
+        change=change,
+        **interval(draws[:, 1] - draws[:, 0], change),
+        relative=change / np.maximum(baseline, 1e-300),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """An optimised points schedule.
+
+    Attributes:
+        points, current: The new schedule and the present one, a number for each level.
+        effect: `what_if` of the new schedule, on random numbers that the search never saw.
+        problem: Why the model behind it cannot be trusted yet, or None.
+    """
+
+    points: np.ndarray
+    current: np.ndarray
+    objective: str
+    effect: pd.DataFrame
+    problem: str | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per level: level, current, points, and their relative change."""
+        frame = pd.DataFrame({"level": np.arange(len(self.points)) + 1, "current": self.current})
+        frame = frame.assign(points=self.points, relative=self.points / self.current - 1)
+        return frame.assign(converged=False) if self.problem else frame
+
+    def _facts(self) -> dict[str, object]:
+        facts: dict[str, object] = {"warning": self.problem} if self.problem else {}
+        for row in self.effect[self.effect["class"] == "all"].itertuples():
+            change = f"{row.baseline:,.2f} to {row.scenario:,.2f} ({row.relative:+.1%})"
+            facts[f"{row.quantity} per player"] = change
+        return facts
+
+    def __repr__(self) -> str:
+        return as_text(f"Points that maximise {self.objective}", self._facts())
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Points that maximise {self.objective}", self._facts())
+
+
+@partial(jax.jit, static_argnames=("plan", "count", "quantities"))
+def _totals_and_slopes(
+    log_points: Array,
+    parameters: Parameters,
+    cohort: Cohort,
+    warmup: Array,
+    spec: Spec,
+    plan: Plan,
+    count: str,
+    quantities: tuple[int, ...],
+) -> tuple[Array, Array]:
+    def totals(log_points: Array) -> tuple[Array, Array]:
+        found = outcomes(simulate(parameters, cohort, log_points, spec, plan))
+        chosen = _counted(found, count, warmup)[-1, np.array(quantities)]
+        return chosen, chosen
+
+    slopes, values = jax.jacrev(totals, has_aux=True)(log_points)
+    return values, slopes
+
+
+def optimize_points(
+    estimate: Estimate,
+    panel: Panel,
+    objective: str,
+    max_change: float,
+    floor: float | None,
+    count: str,
+    seed: int,
+    progress: bool,
+) -> Design:
+    """Maximise the objective's posterior mean over schedules with the same total points."""
+    check_choice("objective", objective, QUANTITIES)
+    check_choice("count", count, COUNTS)
+    max_change = checked_number("max_change", max_change, float, 0, 100)
+    if floor is not None:
+        floor = checked_number("floor", floor, float, 0, 100)
+    spec, simulator = estimate.spec.coarse, Simulator(estimate, panel, [seed, 1])
+    if simulator.steps > MAX_OPTIMIZED_LEVELS:
+        raise InputError(f"optimize_points handles up to {MAX_OPTIMIZED_LEVELS:,} levels.")
+    current = simulator.points[spec.warmup :]
+    warmup = _warmup_totals(simulator, panel, simulator.points)
+    goal = QUANTITIES.index(objective)
+    quantities = (goal,) if floor is None else (goal, 1 - goal)
+    cohorts = simulator.cohorts(int(np.clip(simulator.affordable // 50, 1, 2)))
+    draws = estimate.typical(8)
+    pairs = [
+        (draws[index % len(draws)], cohorts[index % len(cohorts)])
+        for index in range(max(len(draws), len(cohorts)))
+    ]
+    seen: dict[bytes, list[np.ndarray]] = {}
+
+    def measure(ratio: np.ndarray) -> list[np.ndarray]:
+        """The totals, and their slopes in each level's ratio of new to current points."""
+        if ratio.tobytes() not in seen:
+            bar.update()
+            settings = warmup, spec, simulator.plan, count, quantities
+            found = [_totals_and_slopes(np.log(current * ratio), *p, *settings) for p in pairs]
+            values, slopes = (np.mean(part, 0, dtype=float) for part in zip(*found, strict=True))
+            if not np.isfinite(values).all() or not np.isfinite(slopes).all():
+                raise FitError(f"The search stopped: expected {objective} has no finite slope.")
+            seen[ratio.tobytes()] = [values, slopes / ratio]
+        return seen[ratio.tobytes()]
+
+    same, share = np.ones(simulator.steps), current / current.sum()
+    lowest = max(1 - max_change, 0.01)
+
+    def maximise(which: int, start: np.ndarray, *constraints: Any) -> np.ndarray:
+        # Scaled so that the first step can cross the allowed range.
+        scale = 1 / max(np.abs(slopes[which]).mean(), 1e-4 * now[which])
+
+        def loss(ratio: np.ndarray) -> tuple[float, np.ndarray]:
+            values, slopes = measure(ratio)
+            return scale * (now[which] - values[which]), -scale * slopes[which]
+
+        return optimize.minimize(
+            loss,
+            start,
+            jac=True,
+            method="SLSQP",
+            bounds=optimize.Bounds(lowest * same, (1 + max_change) * same),
+            constraints=[optimize.LinearConstraint(share, 1, 1), *constraints],
+            options={"maxiter": 40, "ftol": 1e-4 * simulator.steps},
+        ).x.clip(lowest, 1 + max_change)
+
+    def above_floor(ratio: np.ndarray, floor: float) -> np.ndarray:
+        if (reached := measure(ratio)[0][1] / now[1]) < floor - 1e-3:
+            raise InputError(
+                f"No schedule within max_change={max_change} keeps {QUANTITIES[1 - goal]} at "
+                f"floor={floor} times its present value; the search reached {reached:.3f}. "
+                "Lower the floor."
+            )
+        return ratio
+
+    with progress_bar(None, "Optimising points", progress) as bar:
+        now, slopes = measure(same)
+        now = np.maximum(now, 1e-12)
+        if floor is None:
+            ratio = maximise(0, same)
+        else:
+            stiffness = simulator.steps / now[1]  # The search's tolerance grows with the game.
+            kept = optimize.NonlinearConstraint(
+                lambda ratio: stiffness * measure(ratio)[0][1],
+                simulator.steps * floor,
+                np.inf,
+                jac=lambda ratio: stiffness * measure(ratio)[1][1],
+            )
+            # From below a floor that cannot be reached, the search would flounder for long.
+            start = same if floor <= 1 else above_floor(maximise(1, same), floor)
+            ratio = above_floor(maximise(0, start, kept), floor)
+        reached = measure(ratio)[0] / now
+    if reached[0] < 1 and (floor or 0) <= 1:
+        ratio = same
+    points = np.concatenate([simulator.points[: spec.warmup], current * ratio])
+    effect = what_if(estimate, panel, points, 0.0, count, seed)
+    return Design(points, simulator.points, objective, effect, estimate.record.problem)

@@ -1,0 +1,136 @@
+"""A panel as the arrays that the likelihood reads. Nothing here depends on a parameter."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from gamedyn_jax.core.devices import bucket
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.process.beliefs import Beliefs, first_beliefs, observe
+from gamedyn_jax.progression.process.likelihood import Data, Moments
+from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.solver import TILE, States
+from gamedyn_jax.progression.process.spec import Spec
+
+
+class Standing(NamedTuple):
+    """The players who completed `level`, and what they believe then."""
+
+    level: int
+    players: np.ndarray
+    beliefs: Beliefs
+
+
+def check_panel(panel: object, spec: object) -> None:
+    """Refuse a panel and spec that cannot go together."""
+    if not isinstance(panel, Panel):
+        raise InputError(f"Expected a Panel, not {type(panel).__name__}. Use read_panel first.")
+    if not isinstance(spec, Spec):
+        raise InputError(f"Expected a progression.Spec, not {type(spec).__name__}.")
+    if spec.warmup >= panel.levels:
+        raise InputError(
+            f"A warm-up of {spec.warmup} levels leaves nothing of a {panel.levels}-level game. "
+            "Give Spec a smaller warmup."
+        )
+
+
+def log_efficiency(panel: Panel, points: np.ndarray) -> np.ndarray:
+    """`ln A = ln G - ln O` for each entry of `panel.operations`."""
+    return np.log(points)[panel.level - 1] - np.log(panel.operations)
+
+
+def standings(panel: Panel, spec: Spec, points: np.ndarray) -> Iterator[Standing]:
+    """Observed beliefs after each level from the warm-up's last, while anyone is left."""
+    efficiency, completed = log_efficiency(panel, points), panel.completed
+    players = np.flatnonzero(completed >= 1)
+    beliefs = first_beliefs(efficiency[panel.offsets[players]], spec.belief_weight)
+    for level in range(1, completed.max(initial=0) + 1):
+        if level >= spec.warmup:
+            yield Standing(level, players, beliefs)
+        stay = completed[players] > level
+        players = players[stay]
+        beliefs = observe(
+            Beliefs(*(field[stay] for field in beliefs)),
+            efficiency[panel.offsets[players] + level],
+        )
+
+
+def decision_counts(panel: Panel, spec: Spec) -> np.ndarray:
+    """`(players,)` play-or-quit decisions after the warm-up."""
+    return np.where(panel.completed >= spec.warmup, panel.completed - spec.warmup + panel.quit, 0)
+
+
+def efficiency_moments(panel: Panel, spec: Spec, points: np.ndarray) -> Moments:
+    """Each player's sufficient statistics for Eq. 4 over the levels after the warm-up."""
+    efficiency = log_efficiency(panel, points)
+    rows = np.flatnonzero(panel.level > spec.warmup)
+    owner, x, y = panel.owner[rows], efficiency[rows - 1], efficiency[rows]
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owner, values, len(panel.players)).astype(float)
+
+    count = total(np.ones(len(rows)))
+    mean_x, mean_y = total(x) / np.maximum(count, 1), total(y) / np.maximum(count, 1)
+    x, y = x - mean_x[owner], y - mean_y[owner]
+    return Moments(count, mean_x, mean_y, total(x * x), total(x * y), total(y * y))
+
+
+def padded_size(decisions: int) -> int:
+    """A number of decisions rounded up to whole tiles, in one of a few shapes."""
+    return TILE * bucket(-(-decisions // TILE), smallest=4)
+
+
+def blank_states(size: int, spec: Spec, points: np.ndarray) -> States:
+    """`size` padding decisions, to be filled in."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    return States(
+        Beliefs(*np.ones((len(Beliefs._fields), 1, size), dtype)),
+        np.full(size, len(points) - spec.warmup + 1, np.int32),  # type: ignore[arg-type]
+        np.log(points[spec.warmup :]).astype(dtype),  # type: ignore[arg-type]
+    )
+
+
+def pack(
+    panel: Panel,
+    spec: Spec,
+    points: np.ndarray | None = None,
+    size: tuple[int, int] | None = None,
+) -> Data:
+    """The panel's decisions in order of level, padded to `size` (players, decisions) or a bucket.
+
+    `points` defaults to `panel.schedule()`.
+    """
+    check_panel(panel, spec)
+    points = panel.schedule() if points is None else points
+    room, decisions = size or (
+        bucket(len(panel.players)),
+        padded_size(int(decision_counts(panel, spec).sum())),
+    )
+    states = blank_states(decisions, spec, points)
+    player, played = np.full(decisions, room, np.int32), np.zeros(decisions, bool)
+    completed, quit, filled = panel.completed, panel.quit, 0
+    for level, players, beliefs in standings(panel, spec, points):
+        plays = completed[players] > level
+        decides = plays | quit[players]
+        rows = slice(filled, filled := filled + decides.sum())
+        states.step[rows] = level + 1 - spec.warmup
+        player[rows], played[rows] = players[decides], plays[decides]
+        for packed, field in zip(states.beliefs, beliefs, strict=True):
+            packed[0, rows] = field[decides]
+    moments = np.zeros((len(Moments._fields), room), states.log_points.dtype)
+    moments[:, : len(panel.players)] = efficiency_moments(panel, spec, points)
+    return Data(states, player, played, Moments(*moments))
+
+
+def pad_players(parameters: Parameters, data: Data) -> Parameters:
+    """Parameters that vary by player, with rows for the padding of `data`."""
+
+    def pad(value: Any) -> Any:
+        if value.ndim == 1:
+            return value
+        return value[np.minimum(np.arange(len(data.moments.count)), len(value) - 1)]
+
+    return jax.tree.map(pad, parameters)

@@ -1,0 +1,1 @@
+"""A panel to a posterior."""

@@ -1,0 +1,182 @@
+"""The likelihood as a part: a pure function, a NumPyro distribution and model, a log density."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AffineTransform, biject_to
+
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.posterior import LogDensity
+from gamedyn_jax.core.sharding import Devices, Workers
+from gamedyn_jax.progression.data.packing import check_panel, pack, pad_players
+from gamedyn_jax.progression.data.panel import Panel, checked_points
+from gamedyn_jax.progression.inference import target as targets
+from gamedyn_jax.progression.inference.priors import (
+    PackedPriors,
+    assemble,
+    constrain,
+    default_priors,
+    expanded,
+    site_shapes,
+    unconstrain,
+)
+from gamedyn_jax.progression.inference.starts import off_the_wall, starting_points
+from gamedyn_jax.progression.process.likelihood import (
+    Data,
+    joint_log_likelihood,
+    player_log_likelihood,
+)
+from gamedyn_jax.progression.process.parameters import Parameters, check_values, conform, is_traced
+from gamedyn_jax.progression.process.solver import plan_for
+from gamedyn_jax.progression.process.spec import Spec
+
+# Where samplers start, from the prior's mean: clear of the walls of imagined gain and cost.
+START_SHIFTS = {"gain": -2.0, "cost": -4.0, "optimism": 2.0}
+UNHOPEFUL_START_SHIFTS = START_SHIFTS | {"cost": -20.0}
+_packed: WeakKeyDictionary[Panel, tuple[tuple, Data]] = WeakKeyDictionary()
+
+
+def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data:
+    """Keep each panel's last packing, as a sampler asks for it again and again."""
+    schedule = None if points is None else checked_points(points, panel.levels)
+    precision = jax.dtypes.canonicalize_dtype(float)
+    key = spec.warmup, spec.belief_weight, precision, None if schedule is None else tuple(schedule)
+    if panel not in _packed or _packed[panel][0] != key:
+        _packed[panel] = key, pack(panel, spec, schedule)
+    return _packed[panel][1]
+
+
+def _by_player(
+    function: Callable, parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None
+) -> Array:
+    check_panel(panel, spec)
+    players = len(panel.players)
+    parameters = conform(parameters, spec, players, panel.levels)
+    if not is_traced(parameters):
+        check_values(parameters, normalised=False)
+    data = _pack_once(panel, spec, points)
+    plan = plan_for(spec, panel.levels - spec.warmup, parameters)
+    terms = function(pad_players(parameters, data), data, spec, plan)
+    # Slicing on the device would compile anew for every number of players.
+    return terms[:players] if is_traced(terms) else jax.device_put(np.asarray(terms)[:players])
+
+
+def log_likelihood(
+    parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None = None
+) -> Float[Array, " players"]:
+    """Eq. 23 for each player, with the classes summed out; 0 for those still in the warm-up.
+
+    Works under `jit`, `vmap` and `grad`. `points` replaces `panel.schedule()`: pass a fitted
+    model's `points` to score another panel that has none of its own.
+    """
+    return _by_player(player_log_likelihood, parameters, panel, spec, points)
+
+
+def class_log_likelihood(
+    parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None = None
+) -> Float[Array, "players classes"]:
+    """`ln(pi L)` of Eq. 24, for joint models in which the class also explains other data."""
+    return _by_player(joint_log_likelihood, parameters, panel, spec, points)
+
+
+def observe(name: str, parameters: Parameters, panel: Panel, spec: Spec) -> None:
+    """Condition a NumPyro model on `panel`, at a site with one log-likelihood term per player."""
+    numpyro.factor(name, log_likelihood(parameters, panel, spec))
+
+
+class _Around(constraints.Constraint):
+    """The real line, which NumPyro then measures from `centre` in steps of `unit`."""
+
+    def __init__(self, centre: Any, unit: Any) -> None:
+        self.centre, self.unit = centre, unit
+
+    def __call__(self, value: Any) -> Any:
+        return constraints.real(value)
+
+    def feasible_like(self, prototype: Any) -> Any:
+        return jnp.full_like(prototype, self.centre)
+
+    def tree_flatten(self) -> tuple:
+        return (self.centre, self.unit), (("centre", "unit"), {})
+
+
+biject_to.register(_Around, lambda around: AffineTransform(around.centre, around.unit))
+
+
+def _with_safe_start(prior: dist.Distribution, shift: float) -> dist.Distribution:
+    """The same prior, for which NumPyro's default start, from -2 to 2, is a sensible one."""
+    prior = copy(prior)
+    prior.support = _Around(prior.mean + shift, prior.variance**0.5 / 8)
+    return prior
+
+
+def sample_parameters(
+    panel: Panel, spec: Spec, priors: Mapping[str, dist.Distribution] | None = None, **given: Any
+) -> Parameters:
+    """Inside a NumPyro model, sample every parameter that is not `given`, at a site of its name."""
+    unknown = given.keys() - set(Parameters._fields)
+    if unknown:
+        raise InputError(f"There is no parameter {', '.join(sorted(unknown))}.")
+    with jax.ensure_compile_time_eval():
+        chosen = default_priors(panel, spec, priors)
+        shifts = START_SHIFTS if set(spec.expectations) == {"bounded"} else UNHOPEFUL_START_SHIFTS
+        for name in chosen.keys() - {"share", "variance", *(priors or ())}:
+            chosen[name] = _with_safe_start(chosen[name], shifts.get(name, 0.0))
+    sites = {
+        name: numpyro.sample(name, expanded(chosen[name], shape))
+        for name, shape in site_shapes(spec, panel.levels - spec.warmup).items()
+        if name not in given
+    }
+    return assemble(sites, spec)._replace(**given)
+
+
+def numpyro_model(
+    panel: Panel, spec: Spec | None = None, priors: Mapping[str, dist.Distribution] | None = None
+) -> None:
+    """The model that `fit` estimates. Its observed site is "players"."""
+    spec = spec or Spec()
+    observe("players", sample_parameters(panel, spec, priors), panel, spec)
+
+
+def log_density(
+    panel: Panel,
+    spec: Spec | None = None,
+    priors: Mapping[str, dist.Distribution] | None = None,
+    devices: Devices = None,
+) -> LogDensity:
+    """The posterior's log density, with players divided among `devices` if given.
+
+    Where the devices span several hosts, each host passes its own players.
+    """
+    spec = spec or Spec()
+    check_panel(panel, spec)
+    workers = Workers.of(devices)
+    points, steps = workers.agreed(panel.schedule()), panel.levels - spec.warmup
+    chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
+    target = targets.make_target(panel, spec, points, chosen, plan_for(spec, steps), workers)
+    start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
+    start = off_the_wall(
+        start, spec, lambda at: np.asarray(log_likelihood(at, panel, spec.coarse)).sum()
+    )
+    position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)
+    return LogDensity(
+        jax.tree_util.Partial(_density, target),
+        workers.agreed(position),
+        lambda position: constrain(position, chosen, spec, steps)[0],
+    )
+
+
+@jax.jit
+def _density(target: targets.Target, position: Array) -> Array:
+    return targets.log_density(position, target)

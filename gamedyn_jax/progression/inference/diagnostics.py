@@ -1,0 +1,115 @@
+"""Whether chains agree, and the table of parameters."""
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy import optimize, special
+
+from gamedyn_jax.progression.inference.estimate import Estimate
+from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.spec import Spec
+
+MAX_R_HAT, MIN_ESS = 1.01, 400
+
+
+def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS of `(chains, draws, quantities)`."""
+    half = draws.shape[1] // 2
+    split = np.concatenate([draws[:, :half], draws[:, -half:]])
+
+    def scores(values: np.ndarray) -> np.ndarray:
+        ranks = pd.DataFrame(values.reshape(-1, values.shape[-1])).rank().to_numpy()
+        return special.ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(values.shape)
+
+    bulk, folded = scores(split), scores(np.abs(split - np.median(split, axis=(0, 1))))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r_hat = np.maximum(gelman_rubin(bulk), gelman_rubin(folded))
+        size = effective_sample_size(bulk)
+    count = split.shape[0] * half
+    # A chain that never moves has no ESS; one that alternates can have a negative estimate.
+    size = np.where(size < 0, np.inf, np.nan_to_num(size))
+    return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.minimum(
+        size, count * np.log10(count)
+    )
+
+
+def permuted(parameters: Parameters, order: np.ndarray) -> Parameters:
+    """Parameters with their classes rearranged; `order` has their leading axes."""
+    moved = jax.tree.map(
+        lambda value: np.take_along_axis(value, np.broadcast_to(order, value.shape), -1),
+        parameters._replace(level_effects=None),
+    )
+    return moved._replace(level_effects=parameters.level_effects)
+
+
+def variance_order(parameters: Parameters, spec: Spec) -> np.ndarray:
+    """The arrangement by falling variance within each kind of expectation."""
+    order, kinds = np.arange(spec.classes), np.array(spec.expectations)
+    for kind in set(spec.expectations):
+        own = np.flatnonzero(kinds == kind)
+        order[own] = own[np.argsort(-parameters.variance[own], kind="stable")]
+    return order
+
+
+def relabelled(draws: Parameters, reference: Parameters, spec: Spec) -> Parameters:
+    """Each draw with its classes in the order that best matches `reference`."""
+
+    def features(parameters: Parameters) -> np.ndarray:
+        fields = parameters._replace(level_effects=None, variance=np.log(parameters.variance))
+        return np.stack(list(fields.present().values()), axis=-1)
+
+    if spec.classes == 1:
+        return draws
+    found, anchor = features(draws), features(reference)
+    flat = found.reshape(-1, *anchor.shape)
+    # Distances are in units of the spread within one chain, and no one parameter decides.
+    scale = np.median(found.std(axis=1), axis=(0, 1)) + 1e-9
+    cost = np.log1p(((flat[:, None] - anchor[None, :, None]) / scale) ** 2 / 9).sum(-1)
+    kinds = np.array(spec.expectations)
+    cost += 1e9 * (kinds[:, None] != kinds)
+    order = np.stack([optimize.linear_sum_assignment(matrix)[1] for matrix in cost])
+    return permuted(draws, order.reshape(draws.share.shape))
+
+
+def labelled(parameters: Parameters, spec: Spec) -> tuple[list[tuple[str, object]], np.ndarray]:
+    """The (parameter, class) of each quantity that `spec` uses, and those on the last axis."""
+    labels: list[tuple[str, object]] = []
+    columns = []
+    for name in spec.names:
+        used = np.flatnonzero(spec.biased) if name == "optimism" else np.arange(spec.classes)
+        labels += [(name, int(index)) for index in used]
+        columns.append(getattr(parameters, name)[..., used])
+    if parameters.level_effects is not None:
+        levels = spec.warmup + 1 + np.arange(parameters.level_effects.shape[-1])
+        labels += [(f"level_effects[{level}]", "all") for level in levels]
+        columns.append(parameters.level_effects)
+    return labels, np.concatenate(columns, axis=-1)
+
+
+def parameter_mixing(draws: Parameters, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """R-hat and ESS of each labelled quantity. A single class's share is exact."""
+    values = labelled(draws, spec)[1]
+    r_hat, size = mixing(values)
+    if spec.classes == 1:
+        r_hat[0], size[0] = 1.0, values[..., 0].size
+    return r_hat, size
+
+
+def parameter_table(estimate: Estimate) -> pd.DataFrame:
+    """A row per parameter and class. Parameters given by player are averaged over the players."""
+    spec = estimate.spec
+    point = jax.tree.map(lambda value: np.atleast_2d(value).mean(0), estimate.parameters)
+    labels, mean = labelled(point, spec)
+    table = pd.DataFrame(labels, columns=["parameter", "class"])
+    table = table.assign(mean=mean, sd=0.0, low=mean, high=mean, r_hat=np.nan, ess=np.nan)
+    if estimate.draws is None or estimate.prior_sd is None:
+        return table.assign(learned=np.nan)
+    draws = labelled(estimate.draws, spec)[1].reshape(-1, len(labels)).astype(float)
+    table["sd"] = draws.std(0)
+    table["low"], table["high"] = np.quantile(draws, [0.05, 0.95], axis=0)
+    if estimate.record.method == "mcmc":
+        table["mean"] = draws.mean(0)
+        table["r_hat"], table["ess"] = parameter_mixing(estimate.draws, spec)
+    prior_sd = labelled(estimate.prior_sd, spec)[1]
+    return table.assign(learned=(1 - (table["sd"] / prior_sd) ** 2).clip(lower=0))

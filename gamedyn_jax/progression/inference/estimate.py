@@ -1,0 +1,144 @@
+"""Parameters with their uncertainty, and how that carries over to anything computed from them."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.progression.data.packing import check_panel, decision_counts
+from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.process.parameters import Parameters, conform
+from gamedyn_jax.progression.process.solver import Plan, plan_for
+from gamedyn_jax.progression.process.spec import Spec
+
+# Draws of the normal approximation are pulled this close to the mode, and what is computed from
+# them is pushed back out: the delta method. Far from the mode the approximation means nothing.
+SHRINK = 0.05
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped at its budget before it had converged."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a model came to be.
+
+    Attributes:
+        method: "mcmc", "map", or "given" for `Model.from_parameters`.
+        problem: Why the numbers cannot be trusted yet, or None.
+        players, players_in_warmup: Players given to `fit`, and those with no decision to model.
+        log_evidence: The log marginal likelihood of the training panel.
+        gradients, divergences: The sampler's gradient evaluations and divergent transitions.
+        priors: Each prior, in words.
+        fingerprint: A checksum of the training panel.
+    """
+
+    method: str = "given"
+    problem: str | None = None
+    seed: int | None = None
+    players: int = 0
+    players_in_warmup: int = 0
+    log_evidence: float | None = None
+    gradients: int = 0
+    divergences: int = 0
+    priors: dict[str, str] = field(default_factory=dict)
+    fingerprint: int | None = None
+
+
+def fingerprint(panel: Panel) -> int:
+    """A checksum of the histories in a panel."""
+    total = panel.levels
+    for array in (panel.offsets, panel.operations, panel.quit):
+        total = zlib.crc32(np.asarray(array, np.float64).tobytes(), total)
+    return total
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """What a `Model` holds.
+
+    Attributes:
+        parameters: The posterior mode, or the parameters given.
+        draws: Parameters with leading axes `(chains, draws)`: the posterior after "mcmc", its
+            normal approximation after "map", and None for given parameters.
+        prior_sd: Each parameter's prior standard deviation.
+        points: The schedule of the training panel, or None to use each panel's own.
+        scheduled: Whether `points` were given, and are not median operations.
+    """
+
+    spec: Spec
+    parameters: Parameters
+    draws: Parameters | None = None
+    prior_sd: Parameters | None = None
+    points: np.ndarray | None = None
+    scheduled: bool = False
+    record: Record = field(default_factory=Record)
+
+    def points_for(self, panel: Panel) -> np.ndarray:
+        """The schedule under which to read `panel`, after checking that it suits the model."""
+        check_panel(panel, self.spec)
+        conform(self.parameters, self.spec, len(panel.players), panel.levels)
+        if self.points is None:
+            return panel.schedule()
+        if len(self.points) != panel.levels:
+            raise InputError(
+                f"The model is of a {len(self.points)}-level game, but the panel has "
+                f"{panel.levels} levels. Read the panel with levels={len(self.points)}."
+            )
+        if panel.points is None:
+            return self.points
+        if not self.scheduled and not np.allclose(panel.points, self.points):
+            raise InputError(
+                "The model was fitted without points, so this panel's are on another scale. "
+                "Read the panel without points, or fit again with them."
+            )
+        return panel.points
+
+    def coarse(self) -> "Estimate":
+        """The same under `spec.coarse`."""
+        return replace(self, spec=self.spec.coarse)
+
+    def plan_for(self, panel: Panel) -> Plan:
+        """How to solve `panel`'s game."""
+        return plan_for(self.spec, panel.levels - self.spec.warmup, self.parameters)
+
+    def thinned(self, count: int) -> list[Parameters]:
+        """Up to `count` evenly spaced draws; after "map", pulled toward the mode by `SHRINK`."""
+        if self.draws is None:
+            return [self.parameters]
+        flat = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]).astype(float), self.draws)
+        if self.record.method == "map":
+            flat = jax.tree.map(lambda at, rows: at + SHRINK * (rows - at), self.parameters, flat)
+            picks = np.arange(min(count // 2 * 2, len(flat.share)))  # whole mirrored pairs
+        else:
+            picks = np.linspace(0, len(flat.share) - 1, min(count, len(flat.share))).astype(int)
+        return [jax.tree.map(lambda rows, pick=pick: rows[pick], flat) for pick in picks]
+
+    def typical(self, count: int) -> list[Parameters]:
+        """The parameters to average a prediction over: posterior draws, or else the one point."""
+        return self.thinned(count) if self.record.method == "mcmc" else [self.parameters]
+
+    def deviations(self, function: Callable[[Parameters], Any], count: int) -> Any:
+        """How `function` departs, draw by draw, from its value at `parameters`."""
+        centre = jax.device_get(function(self.parameters))
+        values = jax.device_get([function(draw) for draw in self.thinned(count)])
+        scale = 1 / SHRINK if self.record.method == "map" else 1
+        return jax.tree.map(
+            lambda at, *rows: (np.stack(rows).astype(float) - at) * scale, centre, *values
+        )
+
+    def affordable_draws(self, panel: Panel, most: int, budget: float = 5e8) -> int:
+        """How many draws of the likelihood on `panel` come to about `budget` imagined levels."""
+        cost = decision_counts(panel, self.spec).sum() * self.plan_for(panel).length
+        return int(np.clip(budget / max(cost * self.spec.width, 1), min(most, 8), most))
+
+
+def interval(draws: np.ndarray, centre: np.ndarray) -> dict[str, np.ndarray]:
+    """The central 90% along the first axis, widened if need be to hold `centre`."""
+    low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+    return {"low": np.minimum(low, centre), "high": np.maximum(high, centre)}

@@ -1,0 +1,190 @@
+"""The posterior, by NumPyro's Hamiltonian Monte Carlo in the coordinates of a learned transport.
+
+The host drives one compiled step at a time, with random numbers that depend on the step alone, so
+a resumed fit gives the same draws as one that was never interrupted.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import ParamInfo
+from scipy import optimize, special
+
+from gamedyn_jax.core.devices import lanes
+from gamedyn_jax.core.errors import FitError
+from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.progression.inference.checkpoint import Checkpoint
+from gamedyn_jax.progression.inference.mode import Mode
+from gamedyn_jax.progression.inference.target import Target, centred, log_density
+from gamedyn_jax.progression.inference.transport import (
+    OPTIMIZER,
+    Transport,
+    learn,
+    new_transport,
+    push,
+    side_by_side,
+)
+
+LEARNING_STEPS, LEARNING_RATE = 1500, 0.02
+# Further steps that leave the transport as it is, and give draws to start chains and bridge from.
+FROZEN_STEPS = 100
+WARMUP, ACCEPTANCE, TRAJECTORY = 80, 0.75, 2.0
+MAX_LEAPFROG_STEPS = 64
+
+
+class Budget(NamedTuple):
+    """The number of chains, and where sampling stops if it has not converged."""
+
+    chains: int
+    draws: int
+    seconds: float
+
+
+class Sample(NamedTuple):
+    """`(chains, draws, coordinates)` positions, and what they cost."""
+
+    positions: np.ndarray
+    log_evidence: float
+    gradients: int
+    divergences: int
+
+
+def _learn_transport(
+    mode: Mode, target: Target, seed: int, budget: Budget, kept: Checkpoint, progress: bool
+) -> tuple[Transport, np.ndarray, np.ndarray]:
+    """The transport, and independent draws `z` from it with their log weights."""
+    transport = new_transport(mode, target, np.random.default_rng([seed, 2]))
+    pairs, size = lanes(4, 16), len(mode.position)
+
+    def noise(step: int) -> np.ndarray:
+        half = np.random.default_rng([seed, 3, step]).standard_normal((pairs, size))
+        return np.concatenate([half, -half])
+
+    blank = 0, 0.0, transport, OPTIMIZER.init(transport.layers), np.zeros(0)
+    step, done, transport, state, weights = kept.recall("transport", blank)
+    step, done = int(step), float(done)
+    with progress_bar(100, "Learning the posterior's shape", progress) as bar:
+        while len(weights) < 2 * pairs * FROZEN_STEPS:
+            # A short time budget hurries the schedule.
+            late = kept.elapsed() / budget.seconds
+            if len(weights) >= budget.chains and late > 0.5:
+                break
+            done = max(done, step / LEARNING_STEPS, 4 * (late - 0.15))
+            rate = LEARNING_RATE * min(1, (step + 1) / 30) * max(1 - done, 0)
+            transport, state, found = learn(transport, state, noise(step), rate, target)
+            found, step = np.asarray(found), step + 1
+            weights = np.append(weights, found) if rate == 0 else weights
+            kept.keep("transport", (step, done, transport, state, weights))
+            bar.update(int(100 * min(done, 1)) - bar.n)
+    frozen = range(step - len(weights) // (2 * pairs), step)
+    return transport, np.concatenate([noise(index) for index in frozen]), weights
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _transition(
+    chains: ParamInfo, keys: Array, step: float, count: int, transport: Transport, target: Target
+) -> tuple[ParamInfo, Array, Array, Array]:
+    """`count` leapfrog steps for every chain: new states, positions, acceptance and divergence."""
+
+    def potential(z: Array) -> Array:
+        position, volume = push(transport, z)
+        return -log_density(position, target) - volume
+
+    def advance(chain: tuple[ParamInfo, Array]) -> tuple[ParamInfo, Array, Array, Array]:
+        begin, kernel = hmc(potential, algo="HMC")
+        state = begin(
+            chain[0],
+            num_warmup=0,
+            step_size=step,
+            adapt_step_size=False,
+            adapt_mass_matrix=False,
+            num_steps=count,
+            trajectory_length=None,
+            rng_key=jax.random.wrap_key_data(chain[1], impl="threefry2x32"),
+        )
+        state = kernel(state)
+        moved = ParamInfo(state.z, state.potential_energy, state.z_grad)
+        return moved, push(transport, state.z)[0], state.accept_prob, state.diverging
+
+    return side_by_side(advance, (chains, keys))
+
+
+def sample(
+    mode: Mode,
+    target: Target,
+    seed: int,
+    budget: Budget,
+    mixed: Callable[[np.ndarray], tuple[bool, str]],
+    kept: Checkpoint,
+    progress: bool,
+) -> Sample:
+    """Draw until `mixed` accepts the positions, or the budget is spent."""
+    target, offset = centred(target, mode.position)
+    transport, proposals, weights = _learn_transport(mode, target, seed, budget, kept, progress)
+    if weights.max() <= -1e29:
+        raise FitError("The fit stopped: the posterior density is not finite around its mode.")
+    sound = np.argsort(-weights)[: max(len(weights) * 9 // 10, 1)]
+    z = proposals[np.random.default_rng([seed, 4]).choice(sound, budget.chains)]
+    # From an infinite potential, the first, vanishing step is always taken: it sets up the chains.
+    chains = ParamInfo(z, np.full(budget.chains, np.inf), np.zeros_like(z))
+    history = np.zeros((0, budget.chains, z.shape[1] + 1), transport.centre.dtype)
+    blank = chains, 0.5, np.zeros(3, int), history
+    chains, size, counters, history = kept.recall("chains", blank)
+    size, (turn, gradients, divergences), drawn = float(size), counters.tolist(), len(history)
+    checks = set(np.round(max(1000 // budget.chains, 50) * 1.15 ** np.arange(100)).astype(int))
+
+    with progress_bar(None, "Sampling", progress) as bar:
+        while drawn < 8 or (drawn < budget.draws and kept.elapsed() < budget.seconds):
+            if drawn in checks:
+                enough, status = mixed(history[:drawn, :, :-1].swapaxes(0, 1))
+                bar.set_postfix_str(status)
+                if enough:
+                    break
+            if 3 < turn < WARMUP and kept.elapsed() > 0.8 * budget.seconds:
+                turn = WARMUP
+            rng = np.random.default_rng([seed, 5, turn])
+            # Random lengths avoid periodic orbits; the odd short step gets through tight spots.
+            caution = np.exp(-2.5 * rng.random() ** 4)
+            count = np.ceil(TRAJECTORY * rng.uniform(0.4, 1.4) / (size * caution**0.5))
+            count, step = (
+                (int(min(count, MAX_LEAPFROG_STEPS)), size * caution) if turn else (1, 1e-9)
+            )
+            keys = rng.integers(2**32, size=(budget.chains, 2), dtype=np.uint32)
+            chains, positions, accepted, diverged = jax.device_get(
+                _transition(chains, keys, float(step), count, transport, target)
+            )
+            if turn >= WARMUP:
+                if drawn == len(history):
+                    history = np.resize(history, (2 * drawn + 64, *history.shape[1:]))
+                weight = 0.5 * (chains.z**2).sum(1) - chains.potential_energy
+                history[drawn] = np.column_stack([positions, weight])
+                drawn, divergences = drawn + 1, divergences + int(diverged.sum())
+            elif turn:
+                # Where the density is rugged, short steps cost much and buy little acceptance.
+                wanted = np.clip(ACCEPTANCE + 0.15 * np.log(size / 0.5), 0.45, 0.85)
+                size *= np.exp(2 * (float(accepted.mean()) - wanted) / (turn + 3) ** 0.6)
+            turn, gradients = turn + 1, gradients + count * budget.chains
+            counters = np.array([turn, gradients, divergences])
+            kept.keep("chains", (chains, size, counters, history[:drawn]))
+            bar.update()
+
+    constant = 0.5 * z.shape[1] * np.log(2 * np.pi) + np.linalg.slogdet(mode.factor)[1] + offset
+    evidence = bridge(history[:drawn, :, -1].ravel().astype(float), weights) + constant
+    return Sample(history[:drawn, :, :-1].swapaxes(0, 1), evidence, gradients, divergences)
+
+
+def bridge(posterior: np.ndarray, proposed: np.ndarray) -> float:
+    """The log normalising constant by bridge sampling, from log weights of both kinds of draw."""
+
+    def imbalance(constant: Any) -> float:
+        inward = special.logsumexp(special.log_expit(proposed - constant), b=1 / len(proposed))
+        outward = special.logsumexp(special.log_expit(constant - posterior), b=1 / len(posterior))
+        return float(inward - outward)
+
+    ends = posterior.min(), posterior.max(), proposed.max()
+    return float(optimize.brentq(imbalance, min(ends) - 50, max(ends) + 50, maxiter=500))

@@ -1,0 +1,1 @@
+"""The pure model of play-or-quit decisions, for `jit`, `vmap` and `grad`."""
