@@ -12,7 +12,9 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def over(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: f"{page.parent.name}/{page.name}")
+    return pytest.mark.parametrize(
+        "page", pages, ids=lambda page: f"{page.parent.name}/{page.name}"
+    )
 
 
 @over([page for page in PAGES if "```python" in page.read_text("utf-8")])

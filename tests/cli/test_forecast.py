@@ -1,0 +1,59 @@
+import pandas as pd
+import pytest
+
+import gamedyn_jax
+from gamedyn_jax import engagement
+
+PLAYERS = 40
+QUICK = ["--epochs", "1", "--paths", "20"]
+
+
+def test_forecast_writes_what_the_library_gives(run, home):
+    example = engagement.example_log(PLAYERS)
+    sessions = example.to_frame()
+    sessions["player"] = (
+        sessions["player"].map(lambda number: f"{number:03}").replace("001", "=1+1")
+    )
+    sessions.to_csv("sessions.csv", index=False, sep=";", decimal=",")
+    example.calendar.to_frame().rename(columns={"time": "kickoff"}).to_csv("matches.csv")
+    marks = example.calendar.names
+    printed = run(
+        *("forecast", "sessions.csv", "--duration", "hours", "--counts", "purchases"),
+        *("--calendar", "matches.csv", "--calendar-time", "kickoff", "--marks", ",".join(marks)),
+        *("--before", "2024-05-13", "--horizon", "7D", "--seed", 3, *QUICK, "--out", "out"),
+    )
+    matches = engagement.read_calendar("matches.csv", time="kickoff", marks=marks)
+    log = engagement.read_log(
+        "sessions.csv", duration="hours", counts="purchases", calendar=matches
+    )
+    model = gamedyn_jax.load("out/model.gamedyn")
+    forecast = model.forecast(log.before("2024-05-13"), horizon="7D", paths=20, seed=3)
+    written = pd.read_csv("out/players.csv", dtype={"player": str})
+    expected = forecast.players.replace({"player": {"=1+1": "'=1+1"}})
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False)
+    assert {"000", "'=1+1"} < set(written["player"])
+    pd.testing.assert_frame_equal(pd.read_csv("out/totals.csv"), forecast.totals, check_dtype=False)
+    assert len(pd.read_csv("out/daily.csv")) == 7
+    actual = engagement.actuals(log, "2024-05-13", "7D")["activities"]
+    assert f"{((written['activities'] - actual) ** 2).mean() ** 0.5:.3f}" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("forecast absent.csv", "no file at absent.csv"),
+        ("forecast players.csv --player pid", "'player', 'time', 'level', 'operations'"),
+        ("forecast players.csv --horizon 14", "no unit"),
+        ("forecast players.csv --horizon 99999D", "beyond the limit"),
+        ("forecast players.csv --paths 999999999", "beyond the limit"),
+        ("forecast players.csv --epochs 0", "epochs"),
+        ("forecast players.csv --hidden 0", "hidden"),
+        ("forecast players.csv --before 2020-01-01", "nothing before"),
+        ("forecast players.csv --marks goals", "--calendar"),
+        ("forecast players.csv --out .", "would replace an input"),
+        ("forecast players.csv --checkpoint players.csv", "would replace an input"),
+        ("forecast players.csv --out players.csv", "Cannot write"),
+    ],
+)
+def test_bad_input_is_one_message_before_any_fit(refusal, arguments, message):
+    assert message in refusal(arguments)
