@@ -1,6 +1,11 @@
-"""The stated limits on input, far above real use, so that a slip fails at once and not hours in."""
+"""Checks of users' arguments, for both wings.
 
-from numbers import Integral
+The stated limits are far above real use, so that a slip fails at once and not hours in.
+"""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
 
 from gamedyn_jax.core.errors import InputError
 
@@ -33,3 +38,25 @@ def check_count(name: str, value: object, least: int = 1) -> int:
     if int(value) > LIMITS.get(name, int(value)):
         raise InputError(f"{name}={value} is beyond the limit of {LIMITS[name]:,}. Ask for fewer.")
     return int(value)
+
+
+def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> Any:
+    """A setting from `low` to `high`, as a plain `int` if it must be `whole`, or else a `float`."""
+    numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (numeric and low <= value <= high):
+        noun = "a whole number" if whole else "a number"
+        raise InputError(f"{name} is {value!r}. Give {noun} from {low:,} to {high:,}.")
+    return int(value) if whole else float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse a setting that is not among `choices`."""
+    if getattr(value, "ndim", 0) or value not in tuple(choices):
+        raise InputError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
+
+
+def check_flags(**flags: Any) -> None:
+    """Refuse a switch that is not True, False or None: Python takes the text "no" for true."""
+    for name, value in flags.items():
+        if value is not None:
+            check_choice(name, value, (True, False))

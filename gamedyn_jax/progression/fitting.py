@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 
 from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_choice, check_number
 from gamedyn_jax.core.sharding import Devices, Workers
 from gamedyn_jax.progression.data.cohorts import after_warmup
 from gamedyn_jax.progression.data.packing import check_panel, decision_counts
@@ -33,7 +34,7 @@ from gamedyn_jax.progression.inference.target import Target, make_target
 from gamedyn_jax.progression.model import Model
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.solver import Plan, lookahead, search_plan
-from gamedyn_jax.progression.process.spec import Spec, check_choice, checked_number
+from gamedyn_jax.progression.process.spec import Spec
 
 MAX_LEVEL_EFFECTS = 5_000
 NORMAL_DRAWS = 1_000
@@ -70,11 +71,11 @@ def fit(
     spec = Spec() if spec is None else spec
     workers = Workers.of(devices)
     _check_request(panel, spec, method, workers)
-    seed = checked_number("seed", seed, int, 0, 2**63)
+    seed = check_number("seed", seed, 0, 2**63, whole=True)
     budget = Budget(
-        checked_number("chains", lanes(4, 32) if chains is None else chains, int, 1, 4096),
-        checked_number("max_draws", max_draws, int, 8, 10**6),
-        checked_number("max_seconds", max_seconds, float, 1e-3, math.inf),
+        check_number("chains", lanes(4, 32) if chains is None else chains, 1, 4096, whole=True),
+        check_number("max_draws", max_draws, 8, 10**6, whole=True),
+        check_number("max_seconds", max_seconds, 1e-3, math.inf),
     )
     points, steps = panel.schedule(), panel.levels - spec.warmup
     chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))

@@ -26,6 +26,8 @@ from gamedyn_jax.core.times import (
 
 _ENOUGH_TIMES = 20  # distinct times, to tell a grid from a coincidence
 _MOST_STEPS = 1000
+_MONTH, _YEAR = 365.25 / 12, 365.25
+_LONG_UNITS = {"mo": _MONTH, "month": _MONTH, "y": _YEAR, "yr": _YEAR, "year": _YEAR}
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Clock:
         raise InputError(f"{value!r} is not a number, as this log's times are. Give a number.")
 
     def span(self, value: Any) -> float:
-        """A positive length of time, such as "14D" or a number where times are numbers."""
+        """A positive length of time, such as "14D", "3M" or "1Y", or a number if times are."""
         length = _number(value)
         if length is not None and self.dated:
             if self.unit is None:
@@ -160,12 +162,25 @@ def _hours(value: Any) -> float:
         if isinstance(value, str):
             terms = re.findall(r"(-?[\d.]+)\s*([a-zA-Z]+)", value)
             if terms and not re.sub(r"-?[\d.]+\s*[a-zA-Z]+", "", value).strip():
-                return sum(float(count) * unit_size(unit) for count, unit in terms) / HOUR
+                return sum(_term(float(count), unit) for count, unit in terms) / HOUR
         elif isinstance(value, timedelta | np.timedelta64):
             return float(pd.Timedelta(value) / pd.Timedelta(hours=1))
     except ValueError:
         pass
-    raise InputError(f"{value!r} is not a length of time. Write it like '14D', '2W' or '36h'.")
+    raise InputError(
+        f"{value!r} is not a length of time. Write it like '36h', '14D', '2W' or '3M'."
+    )
+
+
+def _term(count: float, unit: str) -> float:
+    """Microseconds. Months and years are of average length, rounded to whole days."""
+    days = _MONTH if unit == "M" else _LONG_UNITS.get(unit.lower().removesuffix("s"))
+    return count * unit_size(unit) if days is None else float(np.round(count * days)) * DAY
+
+
+def _few(times: np.ndarray) -> bool:
+    """Whether too few `times` differ to show a grid. The first thousands usually settle it."""
+    return all(len(pd.unique(part)) < _ENOUGH_TIMES for part in (times[:10_000], times))
 
 
 def _dated_grid(starts: np.ndarray, timezone: str | None) -> float:
@@ -173,7 +188,7 @@ def _dated_grid(starts: np.ndarray, timezone: str | None) -> float:
     if not len(starts):
         return 0.0
     wall = to_wall(starts, timezone).astype(np.int64)
-    if len(np.unique(wall[:: len(wall) // 100_000 + 1])) < _ENOUGH_TIMES:
+    if _few(wall):
         common = np.gcd.reduce(wall)
         return next((s for s in (DAY, HOUR, 60 * SECOND, SECOND, 1e3) if common % s == 0), 0.0)
     wall -= wall[0]
@@ -190,7 +205,7 @@ def _decimal_grid(starts: np.ndarray) -> float:
             break
         whole = np.round(scaled)
         if (np.abs(scaled - whole) <= 4 * np.spacing(np.abs(scaled))).all():
-            if len(np.unique(whole[:: len(whole) // 100_000 + 1])) < _ENOUGH_TIMES:
+            if _few(whole):
                 return 1 / 10**decimals
             return float(np.gcd.reduce((whole - whole[0]).astype(np.int64))) / 10**decimals
     return 0.0

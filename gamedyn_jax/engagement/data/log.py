@@ -43,6 +43,8 @@ class Log:
     """(players,) when each attribute first had a value."""
     outcomes: pd.DataFrame | None = None
     """By player, how open sessions turned out, if the table says. Only `to_frame` uses it."""
+    installed: np.ndarray | None = None
+    """(players,) when each player installed, never after their first activity; NaN if unknown."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -138,6 +140,7 @@ class Log:
             amounts={name: values[rows] for name, values in self.amounts.items()},
             category=None if self.category is None else self.category[rows],
             until=self.until[present],
+            installed=None if self.installed is None else self.installed[present],
             attributes=self.attributes[present].reset_index(drop=True),
             attributes_since={name: at[present] for name, at in self.attributes_since.items()},
         )
@@ -163,9 +166,7 @@ class Log:
 
     def values_at(self, rows: Any) -> pd.DataFrame:
         """The length and marks of some activities."""
-        columns = {} if self.duration is None else {"hours": self.duration}
-        columns |= self.counts | self.amounts
-        values = {name: column[rows] for name, column in columns.items()}
+        values = {name: column[rows] for name, column in mark_columns(self).items()}
         if self.category is not None:
             values[str(self.category_name)] = np.array([*self.labels, None])[self.category[rows]]
         return pd.DataFrame(values, index=range(len(self.start[rows])))
@@ -195,3 +196,8 @@ class Log:
 
     def _repr_html_(self) -> str:
         return as_html("Log", self._facts())
+
+
+def mark_columns(log: Log) -> dict[str, np.ndarray]:
+    """The log's marks by result name, in the order in which they are modelled."""
+    return ({} if log.duration is None else {"hours": log.duration}) | log.counts | log.amounts

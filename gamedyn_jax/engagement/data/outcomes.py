@@ -12,8 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.engine.scaling import mark_columns
+from gamedyn_jax.engagement.data.log import Log, mark_columns
 
 LEVEL = 0.9
 

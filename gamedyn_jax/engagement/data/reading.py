@@ -16,7 +16,7 @@ from gamedyn_jax.core.columns import (
     read_numbers,
 )
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.limits import check_limit
+from gamedyn_jax.core.limits import LIMITS, check_limit
 from gamedyn_jax.core.tables import Table, read_table
 from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, read_durations, read_times, to_wall
 from gamedyn_jax.engagement.data import cleaning
@@ -40,6 +40,7 @@ def read_log(
     amounts: Sequence[str] = (),
     category: str | None = None,
     attributes: Sequence[str] = (),
+    installed: str | None = None,
     calendar: Calendar | None = None,
     unit: str | None = None,
     timezone: str | None = None,
@@ -57,6 +58,7 @@ def read_log(
         counts, amounts: Columns of whole and of any non-negative numbers, such as spend.
         category: A column of labels, such as the game mode.
         attributes: Columns that describe the player. The earliest value given counts.
+        installed: A column of install times, which say who is new where the log starts late.
         calendar: Outside events, from `read_calendar`.
         unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
         timezone: The zone of times that name none, of dates in results, and of `Log.before`.
@@ -74,14 +76,15 @@ def read_log(
         raise InputError("`calendar` must come from `read_calendar`.")
     check_limit("marks", len(counts) + len(amounts))
     names = result_names([*counts, *amounts], "mark")
-    optional = [name for name in (end, duration, category) if name is not None]
+    optional = [name for name in (end, duration, category, installed) if name is not None]
     table = read_table(source, [player, time, *optional, *names, *attributes], encoding)
     if not table.size:
         raise InputError("The log has no rows. Give a table with at least one activity.")
 
     codes, ids = read_ids(table, player)
     pa.default_memory_pool().release_unused()
-    clocked = {"start": time, "end": end, "until": _window_column(table, observed_until)}
+    window = _window_column(table, observed_until)
+    clocked = {"start": time, "end": end, "until": window, "installed": installed}
     clocked = {role: name for role, name in clocked.items() if name is not None}
     times = read_times(table, list(map(str, clocked.values())), unit, timezone, dayfirst, decimal)
     rows = Rows({"row": np.arange(table.size, dtype=np.int32), "player": codes}, times.dated)
@@ -123,6 +126,7 @@ def read_log(
     cleaning.drop_duplicates(rows, table, [player], daily)
     until = _close_windows(rows, table, clock, observed_until, len(ids))
     described, late = _describe_players(rows, table, attributes, decimal)
+    installs = None if installed is None else _installs(rows, table, installed, clock)
     del rows.columns["row"]
     cleaning.merge_rows(rows, daily)
 
@@ -143,6 +147,7 @@ def read_log(
         category_name=category_name,
         labels=tuple(map(str, labels)),
         until=until[present],
+        installed=None if installs is None else installs / scale,
         clock=clock,
         attributes=described,
         calendar=None if calendar is None else calendar.on(clock),
@@ -255,6 +260,25 @@ def _describe_players(
         changed = known & (codes != np.repeat(chosen, sizes))
         rows.count(f"players whose {name} changes", np.logical_or.reduceat(changed, firsts))
     return described, since
+
+
+def _installs(rows: Rows, table: Table, name: str, clock: Clock) -> np.ndarray:
+    """Each player's earliest install time, moved back to their first activity if it is later."""
+    firsts = _firsts(rows["player"])
+    times, first = rows.columns.pop("installed"), rows["start"][firsts]
+    if clock.dated and not clock.elapsed:
+        placeholder = times < first.max() - LIMITS["years"] * 365.25 * DAY
+        rows.count("placeholder install times set to missing", placeholder)
+        times = np.where(placeholder, np.nan, times)
+    installs = np.fmin.reduceat(times, firsts)
+    late = installs > first
+    rows.count("installs moved back to the first activity", late)
+    # Where only one of the two has a time of day, they differ by less than a day.
+    far = installs > first + (DAY if clock.dated else 0)
+    if far.sum() > max(1, len(firsts) / 2):
+        cause = "has installs long after the player's first activity"
+        table.refuse(name, table.mask(rows["row"][firsts[far]]), cause, "Check the column.")
+    return np.where(late, first, installs)
 
 
 def _check_overlap(log: Log) -> None:

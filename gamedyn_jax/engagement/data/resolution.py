@@ -9,13 +9,19 @@ _SAMPLE = 1_000_000
 
 
 def sample(values: np.ndarray) -> np.ndarray:
-    """Evenly spaced `values`, few enough for statistics that need a sort."""
-    return values[:: len(values) // _SAMPLE + 1]
+    """Some `values`, few enough for statistics that need a sort."""
+    return values[_one_in(len(values) // _SAMPLE + 1, len(values))]
 
 
 def spread_players(log: Log, activities: int) -> np.ndarray:
-    """Evenly spaced players who have about that many `activities` between them, or all."""
-    return np.arange(0, len(log.players), len(log) // activities + 1)
+    """Players from all over the log who have about that many `activities` between them, or all."""
+    return _one_in(len(log) // activities + 1, len(log.players))
+
+
+def _one_in(step: int, size: int) -> np.ndarray:
+    """A place in each run of `step`, drawn with a fixed seed: a regular log aliases a fixed one."""
+    firsts = np.arange(0, size, step)
+    return firsts + np.random.default_rng(0).integers(np.minimum(step, size - firsts))
 
 
 def id_hashes(players: np.ndarray) -> np.ndarray:

@@ -171,6 +171,7 @@ def part(log: Log, players: slice) -> Log:
             log,
             players=log.players[players],
             until=log.until[players],
+            installed=None if log.installed is None else log.installed[players],
             attributes=log.attributes.iloc[players],
         ),
         slice(offsets[0], offsets[-1]),

@@ -12,7 +12,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.engagement.data import resolution
 from gamedyn_jax.engagement.data.clock import Clock
-from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.log import Log, mark_columns
 from gamedyn_jax.engagement.data.outside_events import Calendar
 from gamedyn_jax.engagement.process.schema import Mark, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
@@ -27,11 +27,6 @@ _MOST_LEVELS = 24
 def real() -> np.dtype:
     """The float type that JAX is set to compute in."""
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
-
-
-def mark_columns(log: Log) -> dict[str, np.ndarray]:
-    """The log's marks by result name, in the order in which they are modelled."""
-    return ({} if log.duration is None else {"hours": log.duration}) | log.counts | log.amounts
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_choice, check_number
 
 _RANGES = {
     "hidden": (0, 1024),
@@ -60,14 +61,11 @@ class Spec:
         for name, kind in get_type_hints(type(self)).items():
             value = getattr(self, name)
             if name in _RANGES:
-                low, high = _RANGES[name]
-                allowed: Any = range(low, high + 1) if type(value) is int else ()
-                wanted = f"a whole number from {low} to {high}"
+                value = check_number(name, value, *_RANGES[name], whole=True)
+                object.__setattr__(self, name, value)
             else:
-                allowed = get_args(kind) if get_origin(kind) is Literal else (True, False)
-                wanted = " or ".join(map(repr, allowed))
-            if value not in allowed:
-                raise InputError(f"Spec({name}={value!r}) is not valid: give {wanted}.")
+                choices = get_args(kind) if get_origin(kind) is Literal else (True, False)
+                check_choice(name, value, choices)
         if not self.hidden and (self.summaries or self.attention != "none"):
             raise InputError("Spec(hidden=0) has no state: give 1 or more, or `Spec.memoryless()`.")
 

@@ -60,7 +60,8 @@ def pooled(log: Log, workers: Workers) -> Log:
 
 
 def _structure(log: Log) -> tuple[object, ...]:
-    columns = (log.duration is None, *log.counts, *log.amounts, log.category_name, *log.attributes)
+    absent = (log.duration is None, log.installed is None)
+    columns = (*absent, *log.counts, *log.amounts, log.category_name, *log.attributes)
     return replace(log.clock, tick=0), log.players.dtype.kind, log.calendar is None, columns
 
 
@@ -75,7 +76,8 @@ def _joined(logs: list[Log]) -> Log:
     labels = pd.Index(labels[label_order(labels)])
 
     def arrays(log: Log) -> dict[str, object]:
-        own = {name: getattr(log, name) for name in (*packing.BY_ACTIVITY, "players", "until")}
+        names = (*packing.BY_ACTIVITY, "players", "until", "installed")
+        own = {name: getattr(log, name) for name in names}
         if log.category is not None:
             own["category"] = np.append(labels.get_indexer(list(log.labels)), -1)[log.category]
         return own
@@ -88,6 +90,7 @@ def _joined(logs: list[Log]) -> Log:
         packing.with_activities(joined, rows, np.append(0, np.cumsum(sizes[order]))),
         players=joined.players[order],
         until=joined.until[order],
+        installed=None if joined.installed is None else joined.installed[order],
         labels=tuple(labels),
         clock=min((log.clock for log in logs), key=lambda clock: clock.tick),
         attributes=attributes.iloc[order].reset_index(drop=True),

@@ -14,6 +14,7 @@ from scipy import optimize
 
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import FitError, InputError
+from gamedyn_jax.core.limits import check_choice, check_number
 from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.analysis.prospects import Simulator
 from gamedyn_jax.progression.data.panel import Panel, checked_points
@@ -21,7 +22,7 @@ from gamedyn_jax.progression.inference.estimate import Estimate, interval
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.simulation import Cohort, Outcomes, outcomes, simulate
 from gamedyn_jax.progression.process.solver import Plan
-from gamedyn_jax.progression.process.spec import Spec, check_choice, checked_number
+from gamedyn_jax.progression.process.spec import Spec
 
 QUANTITIES = ("levels", "operations")
 COUNTS = ("completed", "paper")
@@ -53,7 +54,7 @@ def what_if(
 ) -> pd.DataFrame:
     """Tables 4 and 5: levels and operations per player, as things are and after a change."""
     check_choice("count", count, COUNTS)
-    variance_change = checked_number("variance_change", variance_change, float, -1000, 1000)
+    variance_change = check_number("variance_change", variance_change, -1000, 1000)
     if (least := estimate.parameters.variance.min()) + variance_change <= 0:
         raise InputError(
             f"variance_change={variance_change} would leave a class without variance. "
@@ -159,9 +160,9 @@ def optimize_points(
     """Maximise the objective's posterior mean over schedules with the same total points."""
     check_choice("objective", objective, QUANTITIES)
     check_choice("count", count, COUNTS)
-    max_change = checked_number("max_change", max_change, float, 0, 100)
+    max_change = check_number("max_change", max_change, 0, 100)
     if floor is not None:
-        floor = checked_number("floor", floor, float, 0, 100)
+        floor = check_number("floor", floor, 0, 100)
     spec, simulator = estimate.spec.coarse, Simulator(estimate, panel, [seed, 1])
     if simulator.steps > MAX_OPTIMIZED_LEVELS:
         raise InputError(f"optimize_points handles up to {MAX_OPTIMIZED_LEVELS:,} levels.")

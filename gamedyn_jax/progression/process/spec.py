@@ -1,13 +1,12 @@
 """Which variant of the model to use."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
 
 import jax
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.limits import LIMITS
+from gamedyn_jax.core.limits import LIMITS, check_choice, check_number
 
 EXPECTATIONS = ("bounded", "unbiased", "shifted", "rational", "rational-shifted")
 MAX_RATIONAL_PATHS = 16_384
@@ -73,7 +72,8 @@ class Spec:
         check_choice("completion", self.completion, (True, False))
 
     def _check_number(self, name: str, kind: type, low: float, high: float) -> None:
-        object.__setattr__(self, name, checked_number(name, getattr(self, name), kind, low, high))
+        value = check_number(name, getattr(self, name), low, high, whole=kind is int)
+        object.__setattr__(self, name, value)
 
     @classmethod
     def paper(cls, **changes: Any) -> "Spec":
@@ -123,17 +123,3 @@ class Spec:
         if any(self.biased):
             names.append("optimism")
         return (*names, "variance", "baseline", "persistence")
-
-
-def check_choice(name: str, value: object, choices: tuple) -> None:
-    """Refuse a setting that is not among `choices`."""
-    if value not in choices:
-        raise InputError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
-
-
-def checked_number(name: str, value: Any, kind: type, low: float, high: float) -> Any:
-    """A setting as a plain `int` or `float` from `low` to `high`."""
-    if not isinstance(value, Integral if kind is int else Real) or not low <= float(value) <= high:
-        noun = "a whole number" if kind is int else "a number"
-        raise InputError(f"{name} is {value!r}. Give {noun} from {low:,} to {high:,}.")
-    return kind(value)

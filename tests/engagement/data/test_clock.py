@@ -7,6 +7,7 @@ import pytest
 from gamedyn_jax import InputError
 from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.reading import read_log
+from gamedyn_jax.engagement.data.resolution import sample, spread_players
 
 PARIS = Clock(True, "Europe/Paris", 1 / 3600)
 PLAIN = Clock(False)
@@ -67,3 +68,24 @@ def test_the_tick_is_found(step, tick, timezone):
 def test_the_tick_of_plain_numbers(scale, tick):
     times = scale * np.random.default_rng(0).integers(0, 300, 100)
     assert read_log(pd.DataFrame({"player": 1, "time": times})).clock.tick == tick
+
+
+def test_months_and_years_are_whole_days():
+    spans = ["1M", "3M", "6 months", "12M", "1Y", "2 years", "1Y 1D"]
+    assert [Clock(True).span(span) / 24 for span in spans] == [30, 91, 183, 365, 365, 730, 366]
+    with pytest.raises(InputError, match="not a length"):
+        Clock(True).span("3m")
+
+
+@pytest.mark.parametrize(("unit", "tick"), [("min", 5 / 60), (None, 5)])
+def test_a_regular_log_does_not_hide_its_grid(unit, tick):
+    # Every third row of each player's 30 has one of only ten times.
+    rows = pd.DataFrame({"player": np.arange(240_000) // 30, "time": np.arange(240_000) % 30 * 5})
+    assert read_log(rows, unit=unit).clock.tick == pytest.approx(tick)
+
+
+def test_samples_of_a_regular_log_are_fair():
+    assert sample(np.arange(1_500_000) % 2).mean() == pytest.approx(0.5, abs=0.01)
+    log = read_log(pd.DataFrame({"player": np.arange(1000), "time": np.arange(1000) % 2}))
+    assert log.start[spread_players(log, 600)].mean() == pytest.approx(0.5, abs=0.1)
+    assert spread_players(log, 1001).tolist() == list(range(1000))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from gamedyn_jax import InputError
 from gamedyn_jax.engagement.data.reading import read_log
+from gamedyn_jax.engagement.engine import packing
 
 ORIGIN = pd.Timestamp("2021-07-19 00:00:01", tz="UTC")
 seeded = settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -286,3 +287,19 @@ def test_any_table_is_read_or_refused(data, size):
     assert (log.start <= log.until[log.owner]).all()
     assert (np.diff(log.start)[np.diff(log.owner) == 0] > 0).all()
     assert len(log.to_frame()) == len(log) and repr(log)
+
+
+def test_install_times_follow_their_players():
+    frame = sessions(*((name, 24 * day, 24 * day + 1, 0) for day, name in enumerate("dcbae")))
+    frame["since"] = ["2021-01-05", None, "2021-07-25", "2021-07-22", "1970-01-01"]
+    log = read(frame, installed="since")
+    time = log.clock.time
+    expected = np.array([time("2021-07-22"), time(at(48)), np.nan, time("2021-01-05"), np.nan])
+    np.testing.assert_array_equal(log.installed, expected)
+    assert log.summary()["installs moved back to the first activity"] == 1
+    np.testing.assert_array_equal(log.select([1, 3]).installed, expected[[1, 3]])
+    np.testing.assert_array_equal(log.before(at(30)).installed, expected[2:4])
+    np.testing.assert_array_equal(packing.part(log, slice(1, 3)).installed, expected[1:3])
+    assert read(frame).installed is None
+    with pytest.raises(InputError, match="long after"):
+        read(frame.assign(since="2022-01-01"), installed="since")
