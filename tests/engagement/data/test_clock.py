@@ -31,7 +31,7 @@ def test_spans():
         assert PARIS.span(value) == 336
 
 
-@pytest.mark.parametrize("value", [14, "14", "3M", "-1D", "0h", "soon", None, "9999D", np.nan])
+@pytest.mark.parametrize("value", [14, "14", "3m", "-1D", "0h", "soon", None, "9999D", np.nan])
 def test_unclear_or_huge_spans_are_refused(value):
     with pytest.raises(InputError):
         PARIS.span(value)
