@@ -23,6 +23,8 @@ class Dataset:
     cutoffs: tuple[str, ...]
     horizon: str = "14D"
     columns: dict[str, Any] = field(default_factory=lambda: SESSIONS)
+    by_day: bool = False
+    """Whether an activity is a day with play, or with a positive invoice."""
 
 
 DATASETS = {
@@ -39,13 +41,38 @@ DATASETS = {
         "273D",
         {"player": "customer", "time": "date", "counts": ["cds"], "amounts": ["dollars"]},
     ),
+    "social": Dataset(
+        "social-game-days.csv.gz", ("2013-07-04",), "28D", {"time": "date", "amounts": ["spend"]}
+    ),
+    "dodge": Dataset("dodge-the-mud.csv.gz", ("2015-06-01", "2015-12-01"), "90D", {}, by_day=True),
+    "retail": Dataset(
+        "online-retail-invoices.csv.gz", ("2011-06-01",), "90D", {"amounts": ["spend"]}, by_day=True
+    ),
 }
+LONG_WINDOWS = (
+    ("social", "2013-07-04", "28D"),
+    ("dodge", "2015-06-01", "90D"),
+    ("dodge", "2015-12-01", "90D"),
+    ("retail", "2011-06-01", "90D"),
+    ("cdnow", "1997-03-15", "180D"),
+    ("cdnow", "1997-10-01", "273D"),
+)
+YOUNG_WINDOWS = (
+    ("social", "2013-07-04", "28D"),
+    ("dodge", "2015-09-01", "28D"),
+    ("dodge", "2016-03-01", "28D"),
+)
 
 
 def load(name: str, data: Path | str, **options: Any) -> Log:
     """The log `name` of DATASETS from the folder `data`; `options` go to `read_log`."""
     dataset = DATASETS[name]
-    return read_log(Path(data) / dataset.file, **{**dataset.columns, **options})
+    source: Any = Path(data) / dataset.file
+    if dataset.by_day:
+        source = pd.read_csv(source)
+        source = source[source["spend"] > 0] if "spend" in source else source
+        source["time"] = source["time"].str[:10]
+    return read_log(source, **{**dataset.columns, **options})
 
 
 def load_taxi(data: Path | str) -> dict[str, Log]:

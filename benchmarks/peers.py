@@ -1,16 +1,29 @@
-"""What analysts forecast with today: the last window, Pareto/NBD and boosted trees."""
+"""What analysts forecast with today: the last window, Pareto/NBD and LightGBM."""
 
+import lightgbm
 import numpy as np
 import pandas as pd
 from lifetimes import GammaGammaFitter, ParetoNBDFitter
-from sklearn.ensemble import HistGradientBoostingRegressor
 
 from gamedyn_jax.engagement.baselines.customer_base import last_window, recency_frequency
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.data.outcomes import Window, actuals, window_actuals, window_sums
+from gamedyn_jax.engagement.data.outcomes import Window, actuals, quantities, window_actuals
 
 DAY = 24.0
 LOOK_BACK_DAYS = (1, 3, 7, 14, 28)
+DECAY_DAYS = (2, 5, 12, 30)
+TREES = {
+    "learning_rate": 0.05,
+    "num_leaves": 12,
+    "min_data_in_leaf": 200,
+    "extra_trees": True,
+    "feature_fraction": 0.5,
+    "bagging_fraction": 0.7,
+    "bagging_freq": 1,
+    "lambda_l2": 10,
+    "num_threads": 1,
+    "verbose": -1,
+}
 
 
 def peer_forecasts(log: Log, cutoff: str, horizon: str) -> Window:
@@ -21,7 +34,7 @@ def peer_forecasts(log: Log, cutoff: str, horizon: str) -> Window:
     past, span = log.before(cutoff), log.clock.span(horizon)
     forecasts = {"last window": last_window(past, span), "Pareto/NBD": pareto_nbd(past, span)}
     if past.end - past.start.min() > span + 7 * DAY:
-        forecasts["boosted trees"] = boosted_trees(past, span)
+        forecasts["LightGBM"] = boosted_trees(past, span)
     return Window(actuals(log, cutoff, horizon), forecasts)
 
 
@@ -48,31 +61,34 @@ def pareto_nbd(past: Log, span: float) -> pd.DataFrame:
 
 
 def boosted_trees(past: Log, span: float) -> pd.DataFrame:
-    """One model per quantity, trained on three earlier cut-offs a week apart.
+    """A LightGBM model of each quantity, and a classifier for `p_return`.
 
-    Inputs: activities over the last 1, 3, 7, 14 and 28 days, recency and lifetime rate. A model
-    of hours or of a mark also gets that quantity's own sums and lifetime rate.
+    They are trained on up to 42 daily cut-offs, weighted by `exp(-days ago / 28)`.
     """
-    cutoffs = [past.end - span - 7 * DAY * weeks for weeks in range(3)]
-    cutoffs = [cutoff for cutoff in cutoffs if cutoff > past.start.min()]
-    targets = pd.concat([window_actuals(past, cutoff, cutoff + span) for cutoff in cutoffs])
-    earlier = pd.concat([_features(past.cut(cutoff)) for cutoff in cutoffs])
-    latest = _features(past)
+    ago = np.arange(42)
+    ago = ago[past.end - span - DAY * ago > past.start.min() + DAY]
+    cutoffs = past.end - span - DAY * ago
+    targets = [window_actuals(past, cutoff, cutoff + span) for cutoff in cutoffs]
+    weight = np.repeat(np.exp(-ago / 28), [len(target) for target in targets])
+    outcomes = pd.concat(targets).drop(columns="player")
+    outcomes["p_return"] = outcomes["activities"] > 0
+    earlier, latest = np.vstack([_features(past, at) for at in cutoffs]), _features(past, past.end)
     forecast = {}
-    for quantity in targets.columns.drop("player"):
-        inputs = list(dict.fromkeys(["activities", "recency", quantity]))
-        trees = HistGradientBoostingRegressor(
-            loss="poisson", max_iter=150, max_depth=4, learning_rate=0.05, random_state=0
-        )
-        trees.fit(earlier[inputs].to_numpy(), targets[quantity])
-        forecast[quantity] = trees.predict(latest[inputs].to_numpy())
+    for name, outcome in outcomes.items():
+        settings = TREES | {"objective": "binary" if name == "p_return" else "poisson"}
+        data = lightgbm.Dataset(earlier, outcome.to_numpy(float), weight=weight)
+        forecast[name] = lightgbm.train(settings, data, 250).predict(latest)
     return pd.DataFrame(forecast)
 
 
-def _features(past: Log) -> pd.DataFrame:
-    """Columns are (quantity, summary) pairs."""
-    _, recency, age = recency_frequency(past)
-    parts = {days: window_sums(past, past.end - days * DAY, past.end) for days in LOOK_BACK_DAYS}
-    rate = window_sums(past, -np.inf, past.end).div(np.maximum(age / DAY, 1), axis=0)
-    silence = pd.DataFrame({"recency": (age - recency) / DAY})
-    return pd.concat({**parts, "rate": rate, "days": silence}, axis=1).swaplevel(axis=1)
+def _features(log: Log, time: float) -> np.ndarray:
+    """(players seen before `time`, inputs): activities, active days and marks, recent and decayed."""
+    past = log.cut(time)
+    ago, first, last = (time - past.start) / DAY, past.offsets[:-1], past.offsets[1:] - 1
+    new_day = np.append(True, (np.diff(np.ceil(ago)) != 0) | (np.diff(past.owner) != 0))
+    amounts = np.nan_to_num([np.ones(len(past)), new_day, *quantities(past).values()])
+    windows = [ago <= days for days in LOOK_BACK_DAYS] + [np.exp(-ago / d) for d in DECAY_DAYS]
+    sums = np.array([np.add.reduceat(amounts * window, first, axis=1) for window in windows])
+    rate = np.diff(past.offsets) / np.maximum(ago[first], 1)
+    trend, per_day = (sums[2, 0] + 1) / (sums[4, 0] + 1), (sums[4, 0] + 1) / (sums[4, 1] + 1)
+    return np.vstack([*sums, ago[first], ago[last], rate, past.open[last], trend, per_day]).T
