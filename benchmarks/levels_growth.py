@@ -19,11 +19,11 @@ from gamedyn_jax.progression.data.packing import decision_counts
 from gamedyn_jax.progression.process.parameters import conform
 
 
-def long_game(players: int, levels: int, reach: float, seed: int = 0) -> Panel:
-    """Two kinds of player who complete `reach` of the game on average; one in five goes deep."""
+def long_game(players: int, levels: int, depth: float, seed: int = 0) -> Panel:
+    """Two kinds of player who complete `depth` of the game on average; one in five goes deep."""
     rng = np.random.default_rng(seed)
     keen = rng.random(players) < 0.2
-    mean = reach * levels * np.where(keen, 3, 0.5)
+    mean = depth * levels * np.where(keen, 3, 0.5)
     completed = np.minimum(2 + rng.geometric(1 / mean), levels)
     offsets = np.concatenate([[0], completed.cumsum()])
     efficiency, last = np.empty(offsets[-1]), rng.normal(3, 0.8, players)
@@ -43,7 +43,7 @@ def gradient_growth() -> None:
     parameters = conform(progression.PAPER_PARAMETERS, spec)
     parameters = parameters._replace(accomplishment_trend=np.zeros(2))
     for players, levels in [(500, 50), (500, 500), (500, 5000), (5000, 500)]:
-        panel = long_game(players, levels, reach=0.2)
+        panel = long_game(players, levels, depth=0.2)
 
         def total(values: progression.Parameters, panel: Panel = panel) -> jax.Array:
             return progression.log_likelihood(values, panel, spec).sum()
@@ -64,7 +64,7 @@ def gradient_growth() -> None:
 def job_growth() -> None:
     """CPU seconds of whole jobs at the default settings, compiling included."""
     for players, levels in product((500, 5000), (50, 500)):
-        panel, times = long_game(players, levels, reach=0.2), {}
+        panel, times = long_game(players, levels, depth=0.2), {}
         jax.clear_caches()
         began = time.process_time()
         model = progression.fit(panel, method="map", progress=False)
@@ -77,8 +77,8 @@ def job_growth() -> None:
         print(f"{players:>6,} players, {levels:>5,} levels: {cells}", flush=True)
 
 
-def large_fit(players: int, levels: int, reach: float) -> None:
-    panel = long_game(players, levels, reach)
+def large_fit(players: int, levels: int, depth: float) -> None:
+    panel = long_game(players, levels, depth)
     print(f"{decision_counts(panel, Spec()).sum():,} decisions", flush=True)
     began = time.process_time()
     model = progression.fit(panel, method="map")
@@ -92,11 +92,11 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["gradient", "jobs", "fit"])
     parser.add_argument("--players", type=int, default=200_000)
     parser.add_argument("--levels", type=int, default=500)
-    parser.add_argument("--reach", type=float, default=0.02, help="mean share of the game played")
+    parser.add_argument("--depth", type=float, default=0.02, help="mean share of the game played")
     options = parser.parse_args()
     if options.study == "gradient":
         gradient_growth()
     elif options.study == "jobs":
         job_growth()
     else:
-        large_fit(options.players, options.levels, options.reach)
+        large_fit(options.players, options.levels, options.depth)

@@ -19,7 +19,7 @@ from gamedyn_jax.progression.analysis.summaries import solve
 from gamedyn_jax.progression.data.packing import pack
 from gamedyn_jax.progression.process.beliefs import Beliefs, observe, predict
 from gamedyn_jax.progression.process.parameters import conform
-from gamedyn_jax.progression.process.solver import Plan
+from gamedyn_jax.progression.process.solver import Lookahead
 
 NAMES = Spec(classes=1, expectation="rational").names[1:]
 CASES = {
@@ -141,7 +141,7 @@ def main(paths: int) -> None:
                     conform(Parameters(**own), each),
                     jax.device_put(pack(panel, each)),
                     each,
-                    Plan(21),
+                    Lookahead(21),
                 )[0]
             )[0, : len(iterated)]
             for each in (spec, replace(spec, rational_paths=2048))

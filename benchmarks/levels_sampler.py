@@ -22,7 +22,7 @@ from gamedyn_jax.progression.data.packing import pack
 from gamedyn_jax.progression.inference.diagnostics import parameter_mixing
 from gamedyn_jax.progression.inference.priors import Priors
 from gamedyn_jax.progression.process.likelihood import Data, joint_log_likelihood
-from gamedyn_jax.progression.process.solver import Plan
+from gamedyn_jax.progression.process.solver import Lookahead
 
 SPEC = Spec(classes=2, level_effects=False)
 NAMES = SPEC.names[1:]
@@ -35,9 +35,16 @@ def as_parameters(walk: Array, share: Array) -> Parameters:
     return Parameters(share, **fields | {"variance": jnp.exp(fields["variance"])})
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="lookahead")
 def gibbs_round(
-    key: Array, walk: Array, share: Array, factor: Array, data: Data, priors: Priors, plan: Plan
+    key: Array,
+    walk: Array,
+    share: Array,
+    factor: Array,
+    data: Data,
+    *,
+    priors: Priors,
+    lookahead: Lookahead,
 ) -> tuple[Array, Array, Array]:
     """Section 4.2 for one chain: draw classes, then shares, then each class by a random walk."""
     real = jnp.zeros(len(data.moments.count)).at[data.player].set(1, mode="drop")
@@ -45,7 +52,7 @@ def gibbs_round(
     def score(walk: Array) -> tuple[Array, Array]:
         parameters = as_parameters(walk, jnp.ones(SPEC.classes))
         prior = sum(priors[name].log_prob(getattr(parameters, name)) for name in NAMES)
-        terms = joint_log_likelihood(parameters, data, SPEC, plan)
+        terms = joint_log_likelihood(parameters, data, SPEC, lookahead)
         return terms, prior + jnp.log(parameters.variance)
 
     def iterate(state: tuple, key: Array) -> tuple[tuple, tuple]:
@@ -80,7 +87,7 @@ def paper_sampler(panel: Panel, proposal: str, seconds: float) -> None:
 
     began = time.process_time()
     data, priors = jax.device_put(pack(panel, SPEC)), progression.default_priors(panel, SPEC)
-    plan = Plan(panel.levels - SPEC.warmup, fused=True)
+    lookahead = Lookahead(panel.levels - SPEC.warmup)
     states = [(coordinates(mode.parameters), mode.parameters.share)] * CHAINS
     seen, length, kept = [coordinates(mode.draws)[0]], np.full(SPEC.classes, 0.2), []
     for turn in range(10**6):
@@ -90,7 +97,14 @@ def paper_sampler(panel: Panel, proposal: str, seconds: float) -> None:
             shape = covariance if proposal == "dense" else covariance * np.eye(len(NAMES))
             factor = np.linalg.cholesky(shape) * length[:, None, None]
         rounds = [
-            gibbs_round(jax.random.key(turn * CHAINS + chain), *state, factor, data, priors, plan)
+            gibbs_round(
+                jax.random.key(turn * CHAINS + chain),
+                *state,
+                factor,
+                data,
+                priors=priors,
+                lookahead=lookahead,
+            )
             for chain, state in enumerate(states)
         ]
         walk, share, taken = (np.stack(part) for part in zip(*rounds, strict=True))

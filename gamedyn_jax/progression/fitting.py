@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from gamedyn_jax.core.checkpoint import Checkpoint
 from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_choice, check_number
@@ -19,7 +20,6 @@ from gamedyn_jax.progression.data.cohorts import after_warmup
 from gamedyn_jax.progression.data.packing import check_panel, decision_counts
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference import diagnostics
-from gamedyn_jax.progression.inference.checkpoint import Checkpoint
 from gamedyn_jax.progression.inference.estimate import ConvergenceWarning, Record, fingerprint
 from gamedyn_jax.progression.inference.mode import Mode, find_mode
 from gamedyn_jax.progression.inference.priors import (
@@ -29,11 +29,12 @@ from gamedyn_jax.progression.inference.priors import (
     parameters_at,
     prior_spread,
 )
-from gamedyn_jax.progression.inference.sampling import Budget, sample
+from gamedyn_jax.progression.inference.run import Budget, Run
+from gamedyn_jax.progression.inference.sampling import sample
 from gamedyn_jax.progression.inference.target import Target, make_target
 from gamedyn_jax.progression.model import Model
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import Plan, lookahead, search_plan
+from gamedyn_jax.progression.process.solver import Lookahead, lookahead_length, search_lookahead
 from gamedyn_jax.progression.process.spec import Spec
 
 MAX_LEVEL_EFFECTS = 5_000
@@ -84,29 +85,30 @@ def fit(
         seed=seed,
         players=len(panel.players),
         players_in_warmup=int((decision_counts(panel, spec) == 0).sum()),
+        decisions=int(decision_counts(panel, spec).sum()),
         priors={name: describe(prior) for name, prior in chosen.items()},
         fingerprint=None if workers.spans_hosts else fingerprint(panel),
     )
     identity = {"data": [fingerprint(panel), points.tolist()], "spec": asdict(spec), "seed": seed}
     identity |= {"priors": record.priors, "chains": budget.chains}
-    kept = Checkpoint(checkpoint, identity, workers)
+    run = Run(seed, budget, Checkpoint(checkpoint, "progression", identity, workers), progress)
+    scheduled, panel = panel.points is not None, replace(panel, points=points)
     # Classes may trade places unless a prior tells them apart.
     alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
     try:
-        target = make_target(panel, spec.coarse, points, chosen, search_plan(spec, steps), workers)
-        mode = find_mode(panel, target, points, seed, kept, progress)
+        target = make_target(panel, spec.coarse, chosen, search_lookahead(spec, steps), workers)
+        mode = find_mode(panel, target, run)
         point = parameters_at(mode.position, chosen, spec, steps)
-        while (length := lookahead(spec, steps, point)) > target.plan.length:
-            target = replace(target, plan=Plan(length, fused=True))
-            mode = find_mode(panel, target, points, seed, kept, progress, mode)
+        while (length := lookahead_length(spec, steps, point)) > target.lookahead.length:
+            target = replace(target, lookahead=Lookahead(length))
+            mode = find_mode(panel, target, run, mode)
             point = parameters_at(mode.position, chosen, spec, steps)
         if method == "map":
             draws, record = _approximate(mode, target, seed, record)
         else:
-            kept.restart_clock()
-            draws, record = _sample(mode, target, alike, budget, record, kept, progress)
+            draws, record = _sample(mode, target, alike, record, run)
     finally:
-        kept.write()
+        run.checkpoint.write()
 
     if alike:
         order = diagnostics.variance_order(point, spec)
@@ -118,7 +120,7 @@ def fit(
         warnings.warn(record.problem, ConvergenceWarning, stacklevel=2)
     spread = jax.device_get(prior_spread(chosen, spec, steps))
     point = jax.tree.map(lambda value: value.astype(float), point)
-    return Model(spec, point, draws, spread, points, panel.points is not None, record)
+    return Model(spec, point, draws, spread, points, scheduled, record)
 
 
 def _check_request(panel: Panel, spec: Spec, method: str, workers: Workers) -> None:
@@ -163,10 +165,8 @@ def _sample(
     mode: Mode,
     target: Target,
     alike: bool,
-    budget: Budget,
     record: Record,
-    kept: Checkpoint,
-    progress: bool,
+    run: Run,
 ) -> tuple[Parameters, Record]:
     spec = target.spec
     point = parameters_at(mode.position, target.priors, spec, target.steps)
@@ -180,7 +180,7 @@ def _sample(
         enough = r_hat.max() <= diagnostics.MAX_R_HAT and size.min() >= diagnostics.MIN_ESS
         return bool(enough), f"R-hat up to {r_hat.max():.3f}, ESS down to {size.min():.0f}"
 
-    found = sample(mode, target, record.seed or 0, budget, mixed, kept, progress)
+    found = sample(mode, target, run, mixed)
     enough, status = mixed(found.positions)
     problem = (
         f"Not converged: {status}, after {found.positions.shape[1]:,} draws per chain. "

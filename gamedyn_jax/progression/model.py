@@ -69,10 +69,7 @@ class Model(Estimate):
         return self._marked(pd.DataFrame(frame | {"log_likelihood": np.asarray(terms, float)}))
 
     def decisions(self, panel: Panel) -> pd.DataFrame:
-        """player, level, played, and the probability of playing given earlier levels only.
-
-        The probability allows for uncertainty in the parameters, after "map" too.
-        """
+        """player, level, played, and the probability of playing given earlier levels only."""
         return self._marked(summaries.decisions(self, panel))
 
     def classes(self, panel: Panel) -> pd.DataFrame:
@@ -127,7 +124,9 @@ class Model(Estimate):
             count: "completed" counts completed levels and their operations, the warm-up included.
                 "paper" counts from the warm-up's end to the level at which the player quits.
         """
-        return self._marked(design.what_if(self, panel, points, variance_change, count, seed))
+        return self._marked(
+            design.what_if(self, panel, points, variance_change, count=count, seed=seed)
+        )
 
     def optimize_points(
         self,
@@ -136,6 +135,7 @@ class Model(Estimate):
         max_change: float = 0.5,
         floor: float | None = None,
         count: str = "completed",
+        *,
         seed: int = 0,
         progress: bool = True,
     ) -> design.Design:
@@ -147,7 +147,7 @@ class Model(Estimate):
             count: As in `what_if`.
         """
         found = design.optimize_points(
-            self, panel, objective, max_change, floor, count, seed, progress
+            self, panel, objective, max_change, floor, count=count, seed=seed, progress=progress
         )
         return replace(found, effect=self._marked(found.effect))
 

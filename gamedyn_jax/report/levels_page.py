@@ -215,7 +215,7 @@ class _Report:
         model, steps = self.model, self.panel.levels - self.warmup
         if not model.converged:
             return "Once the fit converges, this page will suggest a schedule of points."
-        if model.spec.width * steps * model.plan_for(self.panel).length > _MOST_SEARCH:
+        if model.spec.width * steps * model.lookahead_for(self.panel).length > _MOST_SEARCH:
             return "For a game of this size, run model.optimize_points to find a better schedule."
         try:
             return model.optimize_points(self.sample, max_change=_MAX_CHANGE, progress=False)

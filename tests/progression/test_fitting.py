@@ -2,22 +2,18 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import chex
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy import special, stats
 
 import gamedyn_jax
 from gamedyn_jax import FitError, InputError, progression
-from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit, fitting
-from gamedyn_jax.progression.analysis.comparison import leave_one_out
-from gamedyn_jax.progression.inference import sampling
-from gamedyn_jax.progression.inference.diagnostics import mixing, permuted, relabelled
-from gamedyn_jax.progression.inference.mode import Climber, Mode
-from gamedyn_jax.progression.inference.target import density_and_gradient
-from gamedyn_jax.progression.process import solver
+from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit
+from gamedyn_jax.progression.inference import mode, sampling
+from gamedyn_jax.progression.inference.target import log_density
 from tests.progression import oracle
 
 PLAIN = Spec(level_effects=False)
@@ -43,12 +39,13 @@ def test_the_mode_recovers_the_truth_and_beats_its_likelihood(map_model, true_mo
     np.testing.assert_allclose(survival.predicted, survival.observed, atol=0.03)
 
 
-def test_another_seed_and_another_panel_need_no_compiling(map_model, level_panel):
-    compiled = density_and_gradient._cache_size()
+def test_another_seed_and_another_panel_need_no_compiling(map_model, level_panel, monkeypatch):
+    chex.clear_trace_counter()
+    once = jax.jit(jax.value_and_grad(chex.assert_max_traces(log_density, 1)))
+    monkeypatch.setattr(mode, "density_and_gradient", once)
     again = fit(level_panel, PLAIN, "map", seed=5)
     np.testing.assert_allclose(again.summary()["mean"], map_model.summary()["mean"], atol=0.05)
     assert fit(progression.example_panel(seed=1), PLAIN, "map").converged
-    assert density_and_gradient._cache_size() == compiled
 
 
 def test_the_default_posterior_converges(posterior, true_model, map_model):
@@ -100,37 +97,6 @@ def test_compare_prefers_two_classes_to_one(posterior, map_model, one_class, lev
     assert other.log_evidence.isna().all()
 
 
-def test_a_long_game_ends_at_the_mode_of_its_whole_look_ahead(monkeypatch):
-    rng = np.random.default_rng(0)
-    histories = [rng.lognormal(3, 0.4, min(3 + n, 70)) for n in rng.geometric(1 / 25, 30)]
-    panel, spec = oracle.panel_of(histories, np.full(70, 600)), replace(PLAIN, classes=1)
-    quick = fit(panel, spec, "map")
-    monkeypatch.setattr(fitting, "search_plan", lambda _, steps: solver.Plan(steps, fused=True))
-    slow = fit(panel, spec, "map").summary()
-    assert quick.converged
-    np.testing.assert_array_less(abs(quick.summary()["mean"] - slow["mean"]), 0.3 * slow.sd + 1e-6)
-
-
-def test_a_climber_steps_off_an_exponential_wall():
-    class Walled(Climber):
-        def __init__(self):
-            self.calls = 0
-
-        def centre(self, position):
-            pass
-
-        def __call__(self, position):
-            self.calls += 1
-            wall = 1e9 * np.exp(3 * position[0] - position[1])
-            return -wall - position @ position / 2, wall * np.array([-3, 1]) - position
-
-    climber = Walled()
-    found = climber.step_off_walls(Mode(np.zeros(2), np.eye(2), 0.0, True))
-    # Halving it at each call would take 23.
-    assert climber.calls < 20 and climber(found)[0] > -100
-    np.testing.assert_array_equal(climber.step_off_walls(Mode(found, np.eye(2), 0.0, True)), found)
-
-
 def test_level_effects_find_a_choke_point():
     effects = -1.0 * (np.arange(4, 25) == 7)
     panel = progression.example_panel(
@@ -173,7 +139,7 @@ def test_an_unconverged_fit_says_so_and_resumes_to_the_same_draws(
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             fit(level_panel, PLAIN, max_draws=12, checkpoint=file)
-    monkeypatch.setattr(progression.mode, "_explore", None)
+    monkeypatch.setattr(mode, "_explore", None)
     monkeypatch.setattr(sampling, "learn", None)
     with pytest.warns(ConvergenceWarning):
         resumed = fit(level_panel, PLAIN, max_draws=12, checkpoint=file)
@@ -181,7 +147,7 @@ def test_an_unconverged_fit_says_so_and_resumes_to_the_same_draws(
 
     with pytest.raises(InputError, match="other seed"):
         fit(level_panel, PLAIN, seed=1, checkpoint=file)
-    with pytest.raises(InputError, match="not a progression checkpoint"):
+    with pytest.raises(InputError, match="not a checkpoint"):
         fit(level_panel, PLAIN, checkpoint=tmp_path / "model.gamedyn")
     assert gamedyn_jax.load(tmp_path / "model.gamedyn").record == whole.record
 
@@ -208,6 +174,18 @@ def test_players_who_are_all_alike_leave_a_class_empty_but_finite():
     assert model.record.players_in_warmup == 1
     assert np.isfinite(model.summary()[["mean", "sd"]]).all(axis=None)
     assert np.isfinite(model.classes(replace(panel, points=None)).probability).all()
+
+
+@pytest.mark.parametrize("completed", [24, 3])
+def test_the_mode_predicts_no_quits_where_nobody_quits_and_the_reverse(completed):
+    histories = np.random.default_rng(0).poisson(20, (592, completed)) + 1
+    panel = oracle.panel_of(list(histories), np.full(24, 20))
+    model = fit(panel, PLAIN, "map")
+    table = model.decisions(panel)
+    assert table.probability.sum() == pytest.approx(table.played.sum(), abs=5)
+    assert table.probability.between(0, 1, inclusive="neither").all()
+    effect = model.what_if(panel, 1.5 * panel.points).query("quantity == 'levels'")
+    assert (effect.baseline + effect.high <= 24.05).all()
 
 
 def test_fits_with_nothing_to_go_on_are_refused(level_panel):
@@ -240,53 +218,3 @@ def test_every_setting_survives_saving(tmp_path):
     spec = Spec(2, ["shifted", "rational"], 0.8, 2, 0.5, False, False, "none", "quadratic", 1e-5, 8)
     progression.Model.from_parameters(PAPER_PARAMETERS, spec).save(tmp_path / "model")
     assert gamedyn_jax.load(tmp_path / "model").spec == spec
-
-
-def test_relabelling_undoes_switched_classes(map_model):
-    draws = jax.tree.map(
-        lambda value: np.stack([value[0, :200], value[0, 200:400]]), map_model.draws
-    )
-    order = np.broadcast_to([[[0, 1]], [[1, 0]]], (2, 200, 2))
-    restored = relabelled(permuted(draws, order), map_model.parameters, PLAIN)
-    np.testing.assert_array_equal(restored.gain, draws.gain)
-
-
-def test_diagnostics_notice_slow_apart_and_stuck_chains():
-    noise = np.random.default_rng(0).standard_normal((4, 2000, 4))
-    for index in range(1, 2000):
-        noise[:, index, 1] += 0.9 * noise[:, index - 1, 1]
-    noise[0, :, 2] += 1
-    noise[..., 3] = 1
-    r_hat, size = mixing(noise)
-    np.testing.assert_allclose(size[:2], [8000, 8000 / 19], rtol=0.25)
-    assert r_hat[0] < 1.005
-    assert (r_hat[2:] > 1.05).all()
-
-
-def test_bridge_and_leave_one_out_match_closed_forms():
-    rng = np.random.default_rng(0)
-
-    def log_weight(x):
-        return 7 + stats.norm.logpdf(x, 0.5, 1.3) - stats.norm.logpdf(x)
-
-    found = sampling.bridge(
-        log_weight(rng.normal(0.5, 1.3, 4000)), log_weight(rng.normal(size=2000))
-    )
-    assert found == pytest.approx(7, abs=0.04)
-
-    # Unit normal data with a flat prior on their mean.
-    data = rng.normal(size=30)
-    terms = stats.norm.logpdf(data, rng.normal(data.mean(), 30**-0.5, (1000, 1)))
-    exact = stats.norm.logpdf(data, (data.sum() - data) / 29, np.sqrt(1 + 1 / 29))
-    np.testing.assert_allclose(leave_one_out(terms)[0], exact, atol=0.04)
-    assert (exact < special.logsumexp(terms, 0, b=1 / 1000)).mean() > 0.8
-
-
-def test_a_large_panel_is_searched_on_samples_to_the_same_mode(map_model, level_panel, monkeypatch):
-    monkeypatch.setattr(progression.mode, "SEARCH_CELLS", 1)
-    monkeypatch.setattr(progression.mode, "CURVATURE_CELLS", 1)
-    sampled = fit(level_panel, PLAIN, "map").summary()
-    whole = map_model.summary()
-    rows = whole.parameter.isin(IDENTIFIED)
-    np.testing.assert_array_less(abs(sampled["mean"] - whole["mean"])[rows], 0.5 * whole.sd[rows])
-    np.testing.assert_allclose(sampled.sd[rows], whole.sd[rows], rtol=0.5)

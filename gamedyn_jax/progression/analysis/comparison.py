@@ -81,7 +81,7 @@ def compare(models: Mapping[str, Estimate], panel: Panel) -> pd.DataFrame:
             row |= {key: values.sum(), f"{key}_error": _error(values)}
         own = model.record.fingerprint == fingerprint(panel)
         row["log_evidence"] = model.record.log_evidence if own else np.nan
-        row["high_k"] = int((np.isfinite(tails) & (tails > MAX_PARETO_K)).sum())
+        row["high_k"] = int((~(tails <= MAX_PARETO_K)).sum())
         rows.append(row | {"method": model.record.method, "converged": not model.record.problem})
         held_out.append(-2 * loo)
     differences = np.stack(held_out) - min(held_out, key=np.sum)

@@ -20,8 +20,8 @@ from gamedyn_jax.progression.analysis.prospects import Simulator
 from gamedyn_jax.progression.data.panel import Panel, checked_points
 from gamedyn_jax.progression.inference.estimate import Estimate, interval
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.simulation import Cohort, Outcomes, outcomes, simulate
-from gamedyn_jax.progression.process.solver import Plan
+from gamedyn_jax.progression.process.simulation import Cohort, Game, Outcomes, outcomes, simulate
+from gamedyn_jax.progression.process.solver import Lookahead
 from gamedyn_jax.progression.process.spec import Spec
 
 QUANTITIES = ("levels", "operations")
@@ -40,7 +40,7 @@ def _counted(found: Outcomes, count: str, warmup: Any) -> Any:
 def _warmup_totals(simulator: Simulator, panel: Panel, points: np.ndarray) -> np.ndarray:
     """The warm-up's levels, and its mean operations under `points` at observed efficiencies."""
     levels = np.arange(simulator.estimate.spec.warmup)
-    operations = panel.operations[panel.offsets[simulator.standing.players][:, None] + levels]
+    operations = panel.operations[panel.offsets[simulator.survivors.players][:, None] + levels]
     return np.array([len(levels), operations.mean(0) @ (points / simulator.points)[levels]])
 
 
@@ -49,6 +49,7 @@ def what_if(
     panel: Panel,
     points: ArrayLike | None,
     variance_change: float,
+    *,
     count: str,
     seed: int,
 ) -> pd.DataFrame:
@@ -78,6 +79,8 @@ def what_if(
     (baseline, scenario), draws = simulator.posterior(before_and_after, 32)
     names = [*range(estimate.spec.classes), "all"]
     change = scenario - baseline
+    # The delta method knows nothing of how many levels there are.
+    draws = draws.clip(0, np.tile([panel.levels, np.inf], len(names)))
     frame = pd.DataFrame(
         [(name, quantity) for name in names for quantity in QUANTITIES],
         columns=["class", "quantity"],
@@ -127,19 +130,20 @@ class Design:
         return as_html(f"Points that maximise {self.objective}", self._facts())
 
 
-@partial(jax.jit, static_argnames=("plan", "count", "quantities"))
+@partial(jax.jit, static_argnames=("lookahead", "count", "quantities"))
 def _totals_and_slopes(
     log_points: Array,
     parameters: Parameters,
     cohort: Cohort,
     warmup: Array,
+    *,
     spec: Spec,
-    plan: Plan,
+    lookahead: Lookahead,
     count: str,
     quantities: tuple[int, ...],
 ) -> tuple[Array, Array]:
     def totals(log_points: Array) -> tuple[Array, Array]:
-        found = outcomes(simulate(parameters, cohort, log_points, spec, plan))
+        found = outcomes(simulate(parameters, cohort, Game(log_points), spec, lookahead))
         chosen = _counted(found, count, warmup)[-1, np.array(quantities)]
         return chosen, chosen
 
@@ -153,6 +157,7 @@ def optimize_points(
     objective: str,
     max_change: float,
     floor: float | None,
+    *,
     count: str,
     seed: int,
     progress: bool,
@@ -182,8 +187,13 @@ def optimize_points(
         """The totals, and their slopes in each level's ratio of new to current points."""
         if ratio.tobytes() not in seen:
             bar.update()
-            settings = warmup, spec, simulator.plan, count, quantities
-            found = [_totals_and_slopes(np.log(current * ratio), *p, *settings) for p in pairs]
+            settings = {"spec": spec, "lookahead": simulator.lookahead, "count": count}
+            found = [
+                _totals_and_slopes(
+                    np.log(current * ratio), *p, warmup, quantities=quantities, **settings
+                )
+                for p in pairs
+            ]
             values, slopes = (np.mean(part, 0, dtype=float) for part in zip(*found, strict=True))
             if not np.isfinite(values).all() or not np.isfinite(slopes).all():
                 raise FitError(f"The search stopped: expected {objective} has no finite slope.")
@@ -240,5 +250,5 @@ def optimize_points(
     if reached[0] < 1 and (floor or 0) <= 1:
         ratio = same
     points = np.concatenate([simulator.points[: spec.warmup], current * ratio])
-    effect = what_if(estimate, panel, points, 0.0, count, seed)
+    effect = what_if(estimate, panel, points, 0.0, count=count, seed=seed)
     return Design(points, simulator.points, objective, effect, estimate.record.problem)

@@ -15,13 +15,14 @@ from gamedyn_jax.progression.data.cohorts import (
     new_players,
 )
 from gamedyn_jax.progression.data.descriptives import observed_survival
-from gamedyn_jax.progression.data.packing import pack, standings
+from gamedyn_jax.progression.data.packing import pack, survivors_by_level
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.estimate import Estimate, interval
 from gamedyn_jax.progression.process.beliefs import Beliefs
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.simulation import (
     Cohort,
+    Game,
     Outcomes,
     simulate_outcomes,
     simulate_paths,
@@ -38,17 +39,17 @@ class Simulator:
     def __init__(self, estimate: Estimate, panel: Panel, seed: int | list[int]) -> None:
         estimate = self.estimate = estimate.coarse()
         self.points = estimate.points_for(panel)
-        self.plan = estimate.plan_for(panel)
-        self.standing = after_warmup(panel, estimate.spec, self.points)
+        self.lookahead = estimate.lookahead_for(panel)
+        self.survivors = after_warmup(panel, estimate.spec, self.points)
         self.steps = panel.levels - estimate.spec.warmup
         self.rng = np.random.default_rng(seed)
-        cost = estimate.spec.width * self.steps * self.plan.length
+        cost = estimate.spec.width * self.steps * self.lookahead.length
         self.paths = 8 * TILE if cost < 20_000 else TILE
         self.affordable = int(BUDGET / (cost * self.paths))
 
     def cohorts(self, count: int) -> list[Cohort]:
         """Fresh batches of paths."""
-        return [new_players(self.standing, self.steps, self.paths, self.rng) for _ in range(count)]
+        return [new_players(self.survivors, self.steps, self.paths, self.rng) for _ in range(count)]
 
     def run(
         self, parameters: Parameters, cohort: Cohort, points: Any = None, change: float = 0.0
@@ -56,7 +57,9 @@ class Simulator:
         """One batch's outcomes, under other points or another variance if given."""
         spec = self.estimate.spec
         log_points = np.log(self.points if points is None else points)[spec.warmup :]
-        found = simulate_outcomes(parameters, cohort, log_points, spec, self.plan, float(change))
+        found = simulate_outcomes(
+            parameters, cohort, Game(log_points, float(change)), spec, self.lookahead
+        )
         return jax.device_get(found)
 
     def posterior(self, function: Callable[[Parameters, Cohort], Any], batches: int) -> Any:
@@ -81,7 +84,7 @@ def survival(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
     predicted, draws = simulator.posterior(
         lambda parameters, cohort: simulator.run(parameters, cohort).survival[-1], 16
     )
-    players, predicted = len(simulator.standing.players), predicted.clip(0, 1)
+    players, predicted = len(simulator.survivors.players), predicted.clip(0, 1)
     replicas = simulator.rng.binomial(players, np.resize(draws.clip(0, 1), (1000, len(predicted))))
     observed = observed_survival(panel, estimate.spec.warmup)
     return observed.assign(predicted=predicted, **interval(replicas / players, predicted))
@@ -102,21 +105,27 @@ def class_survival(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
 
 def outlook(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
     """For each active player, the chance of quitting next and the expected levels still to come."""
-    spec, points, plan = estimate.spec.coarse, estimate.points_for(panel), estimate.plan_for(panel)
+    spec, points, lookahead = (
+        estimate.spec.coarse,
+        estimate.points_for(panel),
+        estimate.lookahead_for(panel),
+    )
     steps, log_points = panel.levels - spec.warmup, np.log(points[spec.warmup :])
     waiting, completed = panel.active & ~panel.finished, panel.completed
     modelled = waiting & (completed >= spec.warmup)
     totals = np.where(modelled, 0.0, np.nan) * np.ones((2, 1))
     if modelled.any():
-        cost = modelled.sum() * spec.width * steps * plan.length
+        cost = modelled.sum() * spec.width * steps * lookahead.length
         paths = int(np.clip(2 * BUDGET / cost, 4, 256))
         draws = estimate.typical(min(paths // 2, 16))
         repeats = 2 * (paths // len(draws) // 2)
         data, rng = pack(panel, spec, points), np.random.default_rng(seed)
         for parameters in draws:
-            weights = memberships(parameters, data, spec, plan, len(waiting))
-            for cohort, real in _resuming(panel, estimate, points, modelled, repeats, rng):
-                play = np.asarray(simulate_paths(parameters, cohort, log_points, spec, plan).play)
+            weights = memberships(parameters, data, spec, lookahead, len(waiting))
+            for cohort, real in _resuming(panel, estimate, modelled, repeats, rng):
+                play = np.asarray(
+                    simulate_paths(parameters, cohort, Game(log_points), spec, lookahead).play
+                )
                 first, player = cohort.first_step[:real], cohort.origin[:real]
                 quits = 1 - play[:, first - 1, np.arange(real)]
                 left = play[..., :real].cumprod(1, dtype=float).sum(1) - (first - 1)
@@ -131,14 +140,13 @@ def outlook(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
 def _resuming(
     panel: Panel,
     estimate: Estimate,
-    points: np.ndarray,
     chosen: np.ndarray,
     repeats: int,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Cohort, int]]:
     """Batches of paths from where the chosen players stand, and how many of each are real."""
     spec, completed, found = estimate.spec, panel.completed, []
-    for level, players, beliefs in standings(panel, spec, points):
+    for level, players, beliefs in survivors_by_level(panel, spec, estimate.points_for(panel)):
         here = chosen[players] & (completed[players] == level)
         found.append([players[here], *(field[here] for field in beliefs)])
     players, *fields = map(np.concatenate, zip(*found, strict=True))

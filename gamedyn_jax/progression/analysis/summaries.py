@@ -22,26 +22,30 @@ from gamedyn_jax.progression.process.likelihood import (
     with_level_effects,
 )
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import Plan, present_flow, tastes_of
+from gamedyn_jax.progression.process.solver import Lookahead, present_flow, tastes_of
 from gamedyn_jax.progression.process.spec import Spec
 
 
-@partial(jax.jit, static_argnames="plan")
-def _solve(parameters: Parameters, data: Data, spec: Spec, plan: Plan) -> tuple[Array, Array]:
-    values = decision_values(parameters, data, spec, plan)
+@partial(jax.jit, static_argnames="lookahead")
+def _solve(
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
+) -> tuple[Array, Array]:
+    values = decision_values(parameters, data, spec, lookahead)
     return values, joint_from_values(values, parameters, data)
 
 
-def solve(parameters: Parameters, data: Data, spec: Spec, plan: Plan) -> tuple[np.ndarray, ...]:
+def solve(
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
+) -> tuple[np.ndarray, ...]:
     """Values of playing `(classes, decisions)` and `ln(pi L)` `(classes, players)`, padded."""
-    return jax.device_get(_solve(pad_players(parameters, data), data, spec, plan))
+    return jax.device_get(_solve(pad_players(parameters, data), data, spec, lookahead))
 
 
 def memberships(
-    parameters: Parameters, data: Data, spec: Spec, plan: Plan, players: int
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead, players: int
 ) -> np.ndarray:
     """Eq. 24: `(classes, players)` probabilities."""
-    joint = solve(parameters, data, spec, plan)[1]
+    joint = solve(parameters, data, spec, lookahead)[1]
     return special.softmax(joint[:, :players].astype(float), axis=0)
 
 
@@ -61,10 +65,10 @@ def _average(estimate: Estimate, panel: Panel, function: Callable[[Parameters], 
 
 def classes(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     """Each player's likeliest class, its probability, and the probability of every class."""
-    spec, plan = estimate.spec, estimate.plan_for(panel)
+    spec, lookahead = estimate.spec, estimate.lookahead_for(panel)
     data = pack(panel, spec, estimate.points_for(panel))
     weights = _average(
-        estimate, panel, lambda draw: memberships(draw, data, spec, plan, len(panel.players))
+        estimate, panel, lambda draw: memberships(draw, data, spec, lookahead, len(panel.players))
     )
     frame = {"player": panel.players, "class": weights.argmax(0), "probability": weights.max(0)}
     return pd.DataFrame(frame | {f"p_{index}": row for index, row in enumerate(weights)})
@@ -72,7 +76,11 @@ def classes(estimate: Estimate, panel: Panel) -> pd.DataFrame:
 
 def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     """Each decision's probability of play, with the class inferred from earlier levels only."""
-    spec, points, plan = estimate.spec, estimate.points_for(panel), estimate.plan_for(panel)
+    spec, points, lookahead = (
+        estimate.spec,
+        estimate.points_for(panel),
+        estimate.lookahead_for(panel),
+    )
     data, counts = pack(panel, spec, points), decision_counts(panel, spec)
     rows = np.argsort(data.player, kind="stable")[: counts.sum()]
     player, played = data.player[rows], data.played[rows]
@@ -81,21 +89,11 @@ def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     last, following = efficiency[entry - 1], efficiency[np.where(played, entry, 0)]
     first = np.repeat(counts.cumsum() - counts, counts)
 
-    # After "map", a value of playing is uncertain, most of all near a wall of imagined cost that
-    # the training panel never met. For a probit, normal uncertainty just widens the noise.
-    noise: Any = 1.0
-    if estimate.record.method == "map":
-        count = estimate.coarse().affordable_draws(panel, 64)
-        moves = estimate.deviations(
-            lambda at: solve(at, data, spec.coarse, plan)[0][:, rows], count
-        )
-        noise = np.sqrt(1 + moves.var(0))
-
     def probability(parameters: Parameters) -> np.ndarray:
         def own(value: np.ndarray) -> np.ndarray:
             return value[:, None] if value.ndim == 1 else value[player].T
 
-        values = solve(parameters, data, spec, plan)[0][:, rows].astype(float) / noise
+        values = solve(parameters, data, spec, lookahead)[0][:, rows].astype(float)
         error = following - own(parameters.baseline) - own(parameters.persistence) * last
         variance = own(parameters.variance)
         evidence = special.log_ndtr(values) - 0.5 * (np.log(variance) + error**2 / variance)
@@ -107,7 +105,9 @@ def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
         return (special.softmax(score, axis=0) * special.ndtr(values)).sum(0).clip(0, 1)
 
     frame = {"player": panel.players[player], "level": level, "played": played}
-    return pd.DataFrame(frame | {"probability": _average(estimate, panel, probability)})
+    return pd.DataFrame(
+        frame | {"probability": estimate.tempered(_average(estimate, panel, probability))}
+    )
 
 
 @jax.jit
@@ -137,7 +137,7 @@ def _by_level(
     estimate: Estimate, panel: Panel, terms: Callable[[Parameters, Data, np.ndarray], dict]
 ) -> pd.DataFrame:
     """Means over the levels that were played, weighted by Eq. 24; levels nobody played drop out."""
-    spec, plan = estimate.spec, estimate.plan_for(panel)
+    spec, lookahead = estimate.spec, estimate.lookahead_for(panel)
     data = pack(panel, spec, estimate.points_for(panel))
     rows, steps = np.flatnonzero(data.played), panel.levels - spec.warmup
     cell = (np.asarray(data.states.step)[rows] - 1) * spec.classes + np.arange(spec.classes)[
@@ -145,7 +145,7 @@ def _by_level(
     ]
 
     def totals(parameters: Parameters) -> pd.DataFrame:
-        values, joint = solve(parameters, data, spec, plan)
+        values, joint = solve(parameters, data, spec, lookahead)
         weights = special.softmax(joint.astype(float), axis=0)[:, data.player[rows]]
         found = {"players": 1.0} | jax.device_get(terms(parameters, data, values))
         weighted = {

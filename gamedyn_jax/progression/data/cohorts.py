@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.progression.data.packing import Standing, standings
+from gamedyn_jax.progression.data.packing import Survivors, survivors_by_level
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.process.beliefs import Beliefs
 from gamedyn_jax.progression.process.simulation import Cohort
@@ -12,15 +12,15 @@ from gamedyn_jax.progression.process.solver import TILE
 from gamedyn_jax.progression.process.spec import Spec
 
 
-def after_warmup(panel: Panel, spec: Spec, points: np.ndarray) -> Standing:
+def after_warmup(panel: Panel, spec: Spec, points: np.ndarray) -> Survivors:
     """The players who completed the warm-up, with their beliefs."""
-    standing = next(standings(panel, spec, points), None)
-    if standing is None:
+    survivors = next(survivors_by_level(panel, spec, points), None)
+    if survivors is None:
         raise InputError(
             f"No player completed the {spec.warmup} warm-up levels, so there is nothing to model. "
             "Give Spec a smaller warmup."
         )
-    return standing
+    return survivors
 
 
 def make_cohort(
@@ -44,14 +44,14 @@ def mirrored_shocks(steps: int, paths: int, rng: np.random.Generator) -> np.ndar
     return np.stack([half, -half], axis=2).reshape(steps, paths)
 
 
-def new_players(standing: Standing, steps: int, paths: int, rng: np.random.Generator) -> Cohort:
+def new_players(survivors: Survivors, steps: int, paths: int, rng: np.random.Generator) -> Cohort:
     """Paths that start from real players' beliefs after the warm-up, spread evenly over them."""
     pairs = paths // 2
-    order = np.lexsort((standing.beliefs.mean_y, standing.beliefs.last))
+    order = np.lexsort((survivors.beliefs.mean_y, survivors.beliefs.last))
     rows = np.repeat(order[((np.arange(pairs) + rng.random()) * len(order) / pairs).astype(int)], 2)
     return make_cohort(
-        Beliefs(*(field[rows] for field in standing.beliefs)),
+        Beliefs(*(field[rows] for field in survivors.beliefs)),
         np.ones(paths),
-        standing.players[rows],
+        survivors.players[rows],
         mirrored_shocks(steps, paths, rng),
     )

@@ -11,8 +11,8 @@ from gamedyn_jax.progression.data.packing import check_panel
 from gamedyn_jax.progression.data.panel import Panel, checked_points
 from gamedyn_jax.progression.process.beliefs import Beliefs
 from gamedyn_jax.progression.process.parameters import Parameters, check_values, conform
-from gamedyn_jax.progression.process.simulation import simulate_paths
-from gamedyn_jax.progression.process.solver import TILE, plan_for
+from gamedyn_jax.progression.process.simulation import Game, simulate_paths
+from gamedyn_jax.progression.process.solver import TILE, lookahead_for
 from gamedyn_jax.progression.process.spec import Spec
 
 # Table 1a.
@@ -86,14 +86,16 @@ def simulate_panel(
     rng = np.random.default_rng(seed)
     share = np.broadcast_to(parameters.share, (players, spec.classes))
     classes = (rng.random((players, 1)) > share.cumsum(1)[:, :-1]).sum(1)
-    plan, log_points = plan_for(spec, steps, parameters), np.log(points[spec.warmup :])
+    lookahead, log_points = lookahead_for(spec, steps, parameters), np.log(points[spec.warmup :])
     batch = TILE * (1 if any(spec.rational) else 5)
     completed, operations = [], []
     for first in range(0, players, batch):
         rows = np.minimum(np.arange(first, first + batch), players - 1)
         own = Beliefs(*(field[rows] for field in beliefs))
         cohort = make_cohort(own, np.ones(batch), rows, rng.standard_normal((steps, batch)))
-        paths = jax.device_get(simulate_paths(parameters, cohort, log_points, spec.coarse, plan))
+        paths = jax.device_get(
+            simulate_paths(parameters, cohort, Game(log_points), spec.coarse, lookahead)
+        )
         real = np.arange(min(batch, players - first))
         chosen = classes[rows[real]], slice(None), real
         plays = np.cumprod(rng.random((len(real), steps)) < paths.play[chosen], axis=1)

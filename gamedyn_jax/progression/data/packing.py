@@ -16,7 +16,7 @@ from gamedyn_jax.progression.process.solver import TILE, States
 from gamedyn_jax.progression.process.spec import Spec
 
 
-class Standing(NamedTuple):
+class Survivors(NamedTuple):
     """The players who completed `level`, and what they believe then."""
 
     level: int
@@ -42,14 +42,14 @@ def log_efficiency(panel: Panel, points: np.ndarray) -> np.ndarray:
     return np.log(points)[panel.level - 1] - np.log(panel.operations)
 
 
-def standings(panel: Panel, spec: Spec, points: np.ndarray) -> Iterator[Standing]:
+def survivors_by_level(panel: Panel, spec: Spec, points: np.ndarray) -> Iterator[Survivors]:
     """Observed beliefs after each level from the warm-up's last, while anyone is left."""
     efficiency, completed = log_efficiency(panel, points), panel.completed
     players = np.flatnonzero(completed >= 1)
     beliefs = first_beliefs(efficiency[panel.offsets[players]], spec.belief_weight)
     for level in range(1, completed.max(initial=0) + 1):
         if level >= spec.warmup:
-            yield Standing(level, players, beliefs)
+            yield Survivors(level, players, beliefs)
         stay = completed[players] > level
         players = players[stay]
         beliefs = observe(
@@ -112,7 +112,7 @@ def pack(
     states = blank_states(decisions, spec, points)
     player, played = np.full(decisions, room, np.int32), np.zeros(decisions, bool)
     completed, quit, filled = panel.completed, panel.quit, 0
-    for level, players, beliefs in standings(panel, spec, points):
+    for level, players, beliefs in survivors_by_level(panel, spec, points):
         plays = completed[players] > level
         decides = plays | quit[players]
         rows = slice(filled, filled := filled + decides.sum())

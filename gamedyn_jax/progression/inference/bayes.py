@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -31,14 +32,14 @@ from gamedyn_jax.progression.inference.priors import (
     site_shapes,
     unconstrain,
 )
-from gamedyn_jax.progression.inference.starts import off_the_wall, starting_points
+from gamedyn_jax.progression.inference.starts import clear_of_walls, starting_points
 from gamedyn_jax.progression.process.likelihood import (
     Data,
     joint_log_likelihood,
     player_log_likelihood,
 )
 from gamedyn_jax.progression.process.parameters import Parameters, check_values, conform, is_traced
-from gamedyn_jax.progression.process.solver import plan_for
+from gamedyn_jax.progression.process.solver import lookahead_for
 from gamedyn_jax.progression.process.spec import Spec
 
 # Where samplers start, from the prior's mean: clear of the walls of imagined gain and cost.
@@ -66,8 +67,8 @@ def _by_player(
     if not is_traced(parameters):
         check_values(parameters, normalised=False)
     data = _pack_once(panel, spec, points)
-    plan = plan_for(spec, panel.levels - spec.warmup, parameters)
-    terms = function(pad_players(parameters, data), data, spec, plan)
+    lookahead = lookahead_for(spec, panel.levels - spec.warmup, parameters)
+    terms = function(pad_players(parameters, data), data, spec, lookahead)
     # Slicing on the device would compile anew for every number of players.
     return terms[:players] if is_traced(terms) else jax.device_put(np.asarray(terms)[:players])
 
@@ -162,11 +163,12 @@ def log_density(
     spec = spec or Spec()
     check_panel(panel, spec)
     workers = Workers.of(devices)
-    points, steps = workers.agreed(panel.schedule()), panel.levels - spec.warmup
+    panel = replace(panel, points=workers.agreed(panel.schedule()))
+    steps = panel.levels - spec.warmup
     chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
-    target = targets.make_target(panel, spec, points, chosen, plan_for(spec, steps), workers)
-    start = starting_points(panel, spec, points, np.random.default_rng(0))[0]
-    start = off_the_wall(
+    target = targets.make_target(panel, spec, chosen, lookahead_for(spec, steps), workers)
+    start = starting_points(panel, spec, np.random.default_rng(0))[0]
+    start = clear_of_walls(
         start, spec, lambda at: np.asarray(log_likelihood(at, panel, spec.coarse)).sum()
     )
     position = jnp.nan_to_num(unconstrain(start, chosen, spec, steps), posinf=0, neginf=0)

@@ -3,8 +3,7 @@
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
-from scipy import optimize, special
+from scipy import optimize
 
 from gamedyn_jax.progression.inference.estimate import Estimate
 from gamedyn_jax.progression.process.parameters import Parameters
@@ -13,25 +12,18 @@ from gamedyn_jax.progression.process.spec import Spec
 MAX_R_HAT, MIN_ESS = 1.01, 400
 
 
+@jax.jit
+@jax.numpy_rank_promotion("allow")
+def _diagnose(draws: jax.Array) -> tuple[jax.Array, jax.Array]:
+    from blackjax.diagnostics import ess_bulk, rhat
+
+    return rhat(draws), ess_bulk(draws)
+
+
 def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rank-normalised split R-hat and bulk ESS of `(chains, draws, quantities)`."""
-    half = draws.shape[1] // 2
-    split = np.concatenate([draws[:, :half], draws[:, -half:]])
-
-    def scores(values: np.ndarray) -> np.ndarray:
-        ranks = pd.DataFrame(values.reshape(-1, values.shape[-1])).rank().to_numpy()
-        return special.ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(values.shape)
-
-    bulk, folded = scores(split), scores(np.abs(split - np.median(split, axis=(0, 1))))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        r_hat = np.maximum(gelman_rubin(bulk), gelman_rubin(folded))
-        size = effective_sample_size(bulk)
-    count = split.shape[0] * half
-    # A chain that never moves has no ESS; one that alternates can have a negative estimate.
-    size = np.where(size < 0, np.inf, np.nan_to_num(size))
-    return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.minimum(
-        size, count * np.log10(count)
-    )
+    r_hat, size = (np.array(part, float, ndmin=1) for part in _diagnose(draws))
+    return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.nan_to_num(size)
 
 
 def permuted(parameters: Parameters, order: np.ndarray) -> Parameters:

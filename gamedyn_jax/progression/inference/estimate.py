@@ -12,7 +12,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression.data.packing import check_panel, decision_counts
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.process.parameters import Parameters, conform
-from gamedyn_jax.progression.process.solver import Plan, plan_for
+from gamedyn_jax.progression.process.solver import Lookahead, lookahead_for
 from gamedyn_jax.progression.process.spec import Spec
 
 # Draws of the normal approximation are pulled this close to the mode, and what is computed from
@@ -36,6 +36,7 @@ class Record:
         gradients, divergences: The sampler's gradient evaluations and divergent transitions.
         priors: Each prior, in words.
         fingerprint: A checksum of the training panel.
+        decisions: How many decisions the training panel held, where that is known.
     """
 
     method: str = "given"
@@ -48,6 +49,7 @@ class Record:
     divergences: int = 0
     priors: dict[str, str] = field(default_factory=dict)
     fingerprint: int | None = None
+    decisions: int = 0
 
 
 def fingerprint(panel: Panel) -> int:
@@ -103,9 +105,9 @@ class Estimate:
         """The same under `spec.coarse`."""
         return replace(self, spec=self.spec.coarse)
 
-    def plan_for(self, panel: Panel) -> Plan:
+    def lookahead_for(self, panel: Panel) -> Lookahead:
         """How to solve `panel`'s game."""
-        return plan_for(self.spec, panel.levels - self.spec.warmup, self.parameters)
+        return lookahead_for(self.spec, panel.levels - self.spec.warmup, self.parameters)
 
     def thinned(self, count: int) -> list[Parameters]:
         """Up to `count` evenly spaced draws; after "map", pulled toward the mode by `SHRINK`."""
@@ -132,9 +134,15 @@ class Estimate:
             lambda at, *rows: (np.stack(rows).astype(float) - at) * scale, centre, *values
         )
 
+    def tempered(self, probability: np.ndarray) -> np.ndarray:
+        """Laplace's rule of succession: a mode claims no more certainty than its data can show."""
+        if self.record.method != "map" or not self.record.decisions:
+            return probability
+        return (self.record.decisions * probability + 1) / (self.record.decisions + 2)
+
     def affordable_draws(self, panel: Panel, most: int, budget: float = 5e8) -> int:
         """How many draws of the likelihood on `panel` come to about `budget` imagined levels."""
-        cost = decision_counts(panel, self.spec).sum() * self.plan_for(panel).length
+        cost = decision_counts(panel, self.spec).sum() * self.lookahead_for(panel).length
         return int(np.clip(budget / max(cost * self.spec.width, 1), min(most, 8), most))
 
 

@@ -17,7 +17,6 @@ from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.data.packing import decision_counts
 from gamedyn_jax.progression.data.panel import Panel
-from gamedyn_jax.progression.inference.checkpoint import Checkpoint
 from gamedyn_jax.progression.inference.priors import (
     Priors,
     constrain,
@@ -25,7 +24,8 @@ from gamedyn_jax.progression.inference.priors import (
     parameters_at,
     unconstrain,
 )
-from gamedyn_jax.progression.inference.starts import off_the_wall, starting_points
+from gamedyn_jax.progression.inference.run import Run
+from gamedyn_jax.progression.inference.starts import clear_of_walls, starting_points
 from gamedyn_jax.progression.inference.target import (
     Target,
     centred,
@@ -116,6 +116,7 @@ class Climber:
         start: np.ndarray,
         factor: np.ndarray,
         budget: int,
+        *,
         slope: float = 0.02,
         report: Callable[[np.ndarray], Any] = np.copy,
     ) -> Mode:
@@ -198,7 +199,7 @@ def _search(climber: Climber, starts: list[Parameters]) -> Mode:
     spec, steps = climber.target.spec, climber.target.steps
     found = []
     for rough in starts:
-        sound = off_the_wall(rough, spec, lambda at: climber(climber.coordinates(at))[0])
+        sound = clear_of_walls(rough, spec, lambda at: climber(climber.coordinates(at))[0])
         start = climber.coordinates(sound)
         climber.centre(start)
         found.append(climber.climb(start, climber.factor(climber.curvature(start), 1.0), 150))
@@ -224,14 +225,12 @@ def _search(climber: Climber, starts: list[Parameters]) -> Mode:
     return best
 
 
-def _explore(
-    panel: Panel, target: Target, points: np.ndarray, seed: int, tick: Callable[[], Any]
-) -> tuple[Mode, bool]:
+def _explore(panel: Panel, target: Target, seed: int, tick: Callable[[], Any]) -> tuple[Mode, bool]:
     """Search on samples of the players. Also says whether the result is `target`'s own mode."""
     spec, rng = target.spec, np.random.default_rng(seed)
     counts = decision_counts(panel, spec)
     order = rng.permutation(np.flatnonzero(counts))
-    cells = counts[order].cumsum() * target.plan.length
+    cells = counts[order].cumsum() * target.lookahead.length
 
     def sample(budget: float, paths: int) -> tuple[Panel, Climber]:
         # Rational classes make do with few paths: enough to tell the modes apart.
@@ -240,10 +239,10 @@ def _explore(
         part = panel.select(np.sort(order[:size])) if size < len(order) else panel
         if part is panel and rough == spec and not target.workers.devices:
             return part, Climber(target, tick)
-        return part, Climber(make_target(part, rough, points, target.priors, target.plan), tick)
+        return part, Climber(make_target(part, rough, target.priors, target.lookahead), tick)
 
     part, climber = sample(SEARCH_CELLS, paths=2)
-    mode = _search(climber, starting_points(part, spec, points, rng))
+    mode = _search(climber, starting_points(part, spec, rng))
     part, climber = sample(CURVATURE_CELLS, paths=min(spec.rational_paths, 4))
     exact = part is panel and climber.target.spec == spec and not target.workers.devices
     mode, curvature = climber.polish(climber.step_off_walls(mode), rounds=6 if exact else 2)
@@ -268,28 +267,30 @@ def _decisions(target: Target) -> float:
 def find_mode(
     panel: Panel,
     target: Target,
-    points: np.ndarray,
-    seed: int,
-    kept: Checkpoint,
-    progress: bool,
+    run: Run,
     near: Mode | None = None,
 ) -> Mode:
-    """The mode of `target`, which holds `panel`; by a full search, or else from `near`."""
-    stage = f"mode{target.plan.length}"
-    mode, final = kept.recall(stage, (near or Mode(np.zeros(0), np.zeros(0), 0.0, False), False))
-    with progress_bar(None, "Finding the mode", progress) as bar:
+    """The mode of `target`, which holds `panel`; by a full search, or else from `near`.
+
+    The panel needs `points`, so that samples of its players share them.
+    """
+    stage = f"mode{target.lookahead.length}"
+    mode, final = run.checkpoint.recall(
+        stage, (near or Mode(np.zeros(0), np.zeros(0), 0.0, False), False)
+    )
+    with progress_bar(None, "Finding the mode", run.progress) as bar:
         if not len(mode.position):
-            mode, final = kept.workers.agreed(_explore(panel, target, points, seed, bar.update))
-            kept.keep(stage, (mode, final))
+            mode, final = target.workers.agreed(_explore(panel, target, run.seed, bar.update))
+            run.checkpoint.keep(stage, (mode, final))
         if not final:
             whole = Climber(target, bar.update)
             start = whole.step_off_walls(mode)
 
             def keep(position: np.ndarray) -> None:
-                kept.keep(stage, (mode._replace(position=position), False))
+                run.checkpoint.keep(stage, (mode._replace(position=position), False))
 
             # A gentler slope than this promises less than the density's own rounding.
             slope = np.sqrt(abs(whole.offset) * np.finfo(target.offset.dtype).eps / 2)
-            mode = whole.climb(start, mode.factor, 300, max(slope, 0.1), report=keep)
-            kept.keep(stage, (mode, True))
+            mode = whole.climb(start, mode.factor, 300, slope=max(slope, 0.1), report=keep)
+            run.checkpoint.keep(stage, (mode, True))
     return mode

@@ -4,6 +4,7 @@ The host drives one compiled step at a time, with random numbers that depend on 
 a resumed fit gives the same draws as one that was never interrupted.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,8 +18,8 @@ from scipy import optimize, special
 from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
-from gamedyn_jax.progression.inference.checkpoint import Checkpoint
 from gamedyn_jax.progression.inference.mode import Mode
+from gamedyn_jax.progression.inference.run import Run
 from gamedyn_jax.progression.inference.target import Target, centred, log_density
 from gamedyn_jax.progression.inference.transport import (
     OPTIMIZER,
@@ -32,16 +33,15 @@ from gamedyn_jax.progression.inference.transport import (
 LEARNING_STEPS, LEARNING_RATE = 1500, 0.02
 # Further steps that leave the transport as it is, and give draws to start chains and bridge from.
 FROZEN_STEPS = 100
-WARMUP, ACCEPTANCE, TRAJECTORY = 80, 0.75, 2.0
+WARMUP, ACCEPTANCE, TRAJECTORY = 80, 0.7, 2.0
 MAX_LEAPFROG_STEPS = 64
 
 
-class Budget(NamedTuple):
-    """The number of chains, and where sampling stops if it has not converged."""
+class Leapfrog(NamedTuple):
+    """The length of a step, and how many make a trajectory."""
 
-    chains: int
-    draws: int
-    seconds: float
+    size: float
+    steps: int
 
 
 class Sample(NamedTuple):
@@ -54,9 +54,10 @@ class Sample(NamedTuple):
 
 
 def _learn_transport(
-    mode: Mode, target: Target, seed: int, budget: Budget, kept: Checkpoint, progress: bool
+    mode: Mode, target: Target, run: Run, spent: Callable[[], float]
 ) -> tuple[Transport, np.ndarray, np.ndarray]:
     """The transport, and independent draws `z` from it with their log weights."""
+    seed, budget, checkpoint, progress = run
     transport = new_transport(mode, target, np.random.default_rng([seed, 2]))
     pairs, size = lanes(4, 16), len(mode.position)
 
@@ -65,12 +66,12 @@ def _learn_transport(
         return np.concatenate([half, -half])
 
     blank = 0, 0.0, transport, OPTIMIZER.init(transport.layers), np.zeros(0)
-    step, done, transport, state, weights = kept.recall("transport", blank)
+    step, done, transport, state, weights = checkpoint.recall("transport", blank)
     step, done = int(step), float(done)
     with progress_bar(100, "Learning the posterior's shape", progress) as bar:
         while len(weights) < 2 * pairs * FROZEN_STEPS:
             # A short time budget hurries the schedule.
-            late = kept.elapsed() / budget.seconds
+            late = spent()
             if len(weights) >= budget.chains and late > 0.5:
                 break
             done = max(done, step / LEARNING_STEPS, 4 * (late - 0.15))
@@ -78,7 +79,7 @@ def _learn_transport(
             transport, state, found = learn(transport, state, noise(step), rate, target)
             found, step = np.asarray(found), step + 1
             weights = np.append(weights, found) if rate == 0 else weights
-            kept.keep("transport", (step, done, transport, state, weights))
+            checkpoint.keep("transport", (step, done, transport, state, weights))
             bar.update(int(100 * min(done, 1)) - bar.n)
     frozen = range(step - len(weights) // (2 * pairs), step)
     return transport, np.concatenate([noise(index) for index in frozen]), weights
@@ -87,9 +88,9 @@ def _learn_transport(
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _transition(
-    chains: ParamInfo, keys: Array, step: float, count: int, transport: Transport, target: Target
+    chains: ParamInfo, keys: Array, leapfrog: Leapfrog, transport: Transport, target: Target
 ) -> tuple[ParamInfo, Array, Array, Array]:
-    """`count` leapfrog steps for every chain: new states, positions, acceptance and divergence."""
+    """One trajectory for every chain: new states, positions, acceptance and divergence."""
 
     def potential(z: Array) -> Array:
         position, volume = push(transport, z)
@@ -100,10 +101,10 @@ def _transition(
         state = begin(
             chain[0],
             num_warmup=0,
-            step_size=step,
+            step_size=leapfrog.size,
             adapt_step_size=False,
             adapt_mass_matrix=False,
-            num_steps=count,
+            num_steps=leapfrog.steps,
             trajectory_length=None,
             rng_key=jax.random.wrap_key_data(chain[1], impl="threefry2x32"),
         )
@@ -117,15 +118,20 @@ def _transition(
 def sample(
     mode: Mode,
     target: Target,
-    seed: int,
-    budget: Budget,
+    run: Run,
     mixed: Callable[[np.ndarray], tuple[bool, str]],
-    kept: Checkpoint,
-    progress: bool,
 ) -> Sample:
     """Draw until `mixed` accepts the positions, or the budget is spent."""
+    from blackjax.adaptation.step_size import dual_averaging_adaptation
+
+    (seed, budget, checkpoint, progress), began = run, time.monotonic()
+
+    def spent() -> float:
+        """The share of the time that has gone, by the first host's clock."""
+        return float(target.workers.agreed(np.float32(time.monotonic() - began))) / budget.seconds
+
     target, offset = centred(target, mode.position)
-    transport, proposals, weights = _learn_transport(mode, target, seed, budget, kept, progress)
+    transport, proposals, weights = _learn_transport(mode, target, run, spent)
     if weights.max() <= -1e29:
         raise FitError("The fit stopped: the posterior density is not finite around its mode.")
     sound = np.argsort(-weights)[: max(len(weights) * 9 // 10, 1)]
@@ -133,19 +139,21 @@ def sample(
     # From an infinite potential, the first, vanishing step is always taken: it sets up the chains.
     chains = ParamInfo(z, np.full(budget.chains, np.inf), np.zeros_like(z))
     history = np.zeros((0, budget.chains, z.shape[1] + 1), transport.centre.dtype)
-    blank = chains, 0.5, np.zeros(3, int), history
-    chains, size, counters, history = kept.recall("chains", blank)
+    begin, tune, settle = dual_averaging_adaptation(ACCEPTANCE)
+    blank = chains, 0.5, begin(0.1), np.zeros(3, int), history
+    chains, size, tuning, counters, history = checkpoint.recall("chains", blank)
     size, (turn, gradients, divergences), drawn = float(size), counters.tolist(), len(history)
-    checks = set(np.round(max(1000 // budget.chains, 50) * 1.15 ** np.arange(100)).astype(int))
+    # Each length compiles the diagnostics anew, so checks are few.
+    checks = set(np.round(max(2000 // budget.chains, 100) * 1.3 ** np.arange(50)).astype(int))
 
     with progress_bar(None, "Sampling", progress) as bar:
-        while drawn < 8 or (drawn < budget.draws and kept.elapsed() < budget.seconds):
+        while drawn < 8 or (drawn < budget.draws and spent() < 1):
             if drawn in checks:
                 enough, status = mixed(history[:drawn, :, :-1].swapaxes(0, 1))
                 bar.set_postfix_str(status)
                 if enough:
                     break
-            if 3 < turn < WARMUP and kept.elapsed() > 0.8 * budget.seconds:
+            if 3 < turn < WARMUP and spent() > 0.8:
                 turn = WARMUP
             rng = np.random.default_rng([seed, 5, turn])
             # Random lengths avoid periodic orbits; the odd short step gets through tight spots.
@@ -156,7 +164,7 @@ def sample(
             )
             keys = rng.integers(2**32, size=(budget.chains, 2), dtype=np.uint32)
             chains, positions, accepted, diverged = jax.device_get(
-                _transition(chains, keys, float(step), count, transport, target)
+                _transition(chains, keys, Leapfrog(float(step), count), transport, target)
             )
             if turn >= WARMUP:
                 if drawn == len(history):
@@ -165,12 +173,11 @@ def sample(
                 history[drawn] = np.column_stack([positions, weight])
                 drawn, divergences = drawn + 1, divergences + int(diverged.sum())
             elif turn:
-                # Where the density is rugged, short steps cost much and buy little acceptance.
-                wanted = np.clip(ACCEPTANCE + 0.15 * np.log(size / 0.5), 0.45, 0.85)
-                size *= np.exp(2 * (float(accepted.mean()) - wanted) / (turn + 3) ** 0.6)
+                tuning = tune(tuning, float(accepted.mean()))
+                size = float(settle(tuning) if turn == WARMUP - 1 else np.exp(tuning.log_step_size))
             turn, gradients = turn + 1, gradients + count * budget.chains
             counters = np.array([turn, gradients, divergences])
-            kept.keep("chains", (chains, size, counters, history[:drawn]))
+            checkpoint.keep("chains", (chains, size, tuning, counters, history[:drawn]))
             bar.update()
 
     constant = 0.5 * z.shape[1] * np.log(2 * np.pi) + np.linalg.slogdet(mode.factor)[1] + offset

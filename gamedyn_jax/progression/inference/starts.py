@@ -43,12 +43,10 @@ def efficiency_classes(
     return {name: value[order] for name, value in fitted.items()}, weights[order]
 
 
-def starting_points(
-    panel: Panel, spec: Spec, points: np.ndarray, rng: np.random.Generator
-) -> list[Parameters]:
+def starting_points(panel: Panel, spec: Spec, rng: np.random.Generator) -> list[Parameters]:
     """A few starts with almost no cost, at which each class plays on at its observed rate."""
     counts = decision_counts(panel, spec)
-    moments = efficiency_moments(panel, spec, points)
+    moments = efficiency_moments(panel, spec, panel.schedule())
     centres = default_priors(panel, spec)
     mixed = len(set(spec.expectations)) > 1
     starts = []
@@ -77,7 +75,9 @@ def starting_points(
     return starts
 
 
-def off_the_wall(start: Parameters, spec: Spec, score: Callable[[Parameters], float]) -> Parameters:
+def clear_of_walls(
+    start: Parameters, spec: Spec, score: Callable[[Parameters], float]
+) -> Parameters:
     """The best of `start` and ever cheaper versions of it.
 
     Without optimism some imagined paths explode, and then even a slight cost is astronomical.

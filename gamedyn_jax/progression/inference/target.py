@@ -16,7 +16,7 @@ from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.priors import Priors, constrain
 from gamedyn_jax.progression.process.likelihood import Data, player_log_likelihood
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import Plan
+from gamedyn_jax.progression.process.solver import Lookahead
 from gamedyn_jax.progression.process.spec import Spec
 
 # A device works through its players in shards of at most this many decisions, to bound memory.
@@ -29,7 +29,7 @@ class Target:
     """Everything that the log density needs, as arguments, so that new data needs no compiling.
 
     Attributes:
-        shards: Packed panels stacked on a leading axis, which `team` divides among devices.
+        shards: Packed panels stacked on a leading axis, which `workers` divides among devices.
         offset: Taken from each player's term before summing, so that float32 can resolve small
             changes in a large total.
     """
@@ -38,7 +38,7 @@ class Target:
     shards: Data
     offset: Array
     spec: Spec
-    plan: Plan = field(metadata={"static": True})
+    lookahead: Lookahead = field(metadata={"static": True})
     workers: Workers
 
     @property
@@ -50,9 +50,8 @@ class Target:
 def make_target(
     panel: Panel,
     spec: Spec,
-    points: np.ndarray,
     priors: Priors,
-    plan: Plan,
+    lookahead: Lookahead,
     workers: Workers = ALONE,
 ) -> Target:
     """Pack this host's players, dealt out by depth so that shards weigh the same."""
@@ -67,11 +66,17 @@ def make_target(
     members = [order[shard::shards] for shard in range(shards)]
     players, decisions = largest(len(members[0]), int(counts[members[0]].sum()))
     size = bucket(players), padded_size(decisions)
+    points = panel.schedule()
     packed = [pack(panel.select(member), spec, points, size) for member in members]
     stacked = jax.tree.map(lambda *fields: np.stack(fields), *packed)
     data, offset = workers.stack((stacked, np.zeros_like(stacked.moments.count)))
     return Target(
-        jax.device_get(priors) if workers.devices else priors, data, offset, spec, plan, workers
+        jax.device_get(priors) if workers.devices else priors,
+        data,
+        offset,
+        spec,
+        lookahead,
+        workers,
     )
 
 
@@ -84,7 +89,7 @@ def _sum_over_shards(function: Any, parameters: Parameters, target: Target) -> A
 
 
 def _shard_total(target: Target, parameters: Parameters, data: Data, offset: Array) -> Array:
-    return (player_log_likelihood(parameters, data, target.spec, target.plan) - offset).sum()
+    return (player_log_likelihood(parameters, data, target.spec, target.lookahead) - offset).sum()
 
 
 @jax.custom_jvp
@@ -115,7 +120,9 @@ density_and_gradient = jax.jit(jax.value_and_grad(log_density))
 @jax.jit
 def _terms_at(position: Array, target: Target) -> tuple[Array, Array]:
     def terms(shards: Data, parameters: Parameters) -> tuple[Array, None]:
-        term = partial(player_log_likelihood, parameters, spec=target.spec, plan=target.plan)
+        term = partial(
+            player_log_likelihood, parameters, spec=target.spec, lookahead=target.lookahead
+        )
         return lax.map(term, shards), None
 
     parameters, _ = constrain(position, target.priors, target.spec, target.steps)

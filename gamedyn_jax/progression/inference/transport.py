@@ -34,10 +34,10 @@ OPTIMIZER = optax.chain(optax.clip_by_global_norm(30.0), optax.scale_by_adam(b2=
 
 
 class Transport(NamedTuple):
-    """`position = centre + factor @ flow(z)`. `reach` is how many inputs each hidden unit sees."""
+    """`position = centre + factor @ flow(z)`. `inputs_seen` counts by hidden unit."""
 
     layers: list[dict[str, Any]]
-    reach: Any
+    inputs_seen: Any
     centre: Any
     factor: Any
 
@@ -60,15 +60,19 @@ def new_transport(mode: Mode, target: Target, rng: np.random.Generator) -> Trans
             "elementwise": np.zeros((6, size)),
         }
 
-    reach = np.linspace(4 * target.spec.classes - 1, min(structural, size - 1), HIDDEN).round()
+    inputs_seen = np.linspace(
+        4 * target.spec.classes - 1, min(structural, size - 1), HIDDEN
+    ).round()
     layers = [layer() for _ in range(LAYERS)]
-    return jax.device_put(Transport(layers, reach, mode.position, triangle[np.argsort(order)]))
+    return jax.device_put(
+        Transport(layers, inputs_seen, mode.position, triangle[np.argsort(order)])
+    )
 
 
 def _flow(transport: Transport, z: Array) -> tuple[Array, Array]:
     """The triangular map and its log determinant: bend each axis, then shift and scale it."""
     index = np.arange(len(z))
-    sees = index[:, None] < transport.reach[None]
+    sees = index[:, None] < transport.inputs_seen[None]
     volume = jnp.zeros_like(z)
     for layer in transport.layers:
         knee, skew, left, right, shift, scale = layer["elementwise"]

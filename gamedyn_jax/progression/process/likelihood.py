@@ -4,13 +4,14 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import Plan, States, play_values, tastes_of
+from gamedyn_jax.progression.process.solver import Lookahead, States, play_values, tastes_of
 from gamedyn_jax.progression.process.spec import Spec
 from gamedyn_jax.progression.process.utility import log_probability
 
@@ -53,10 +54,10 @@ def with_level_effects(values: Array, parameters: Parameters, step: Array) -> Ar
 
 
 def decision_values(
-    parameters: Parameters, data: Data, spec: Spec, plan: Plan
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, "classes decisions"]:
     """The value of playing at each decision; the probability of playing is `Phi` of it."""
-    values = play_values(tastes_of(parameters, spec, data.player), data.states, spec, plan)
+    values = play_values(tastes_of(parameters, spec, data.player), data.states, spec, lookahead)
     return with_level_effects(values, parameters, data.states.step)
 
 
@@ -64,6 +65,7 @@ def joint_from_values(
     values: Float[Array, "classes decisions"], parameters: Parameters, data: Data
 ) -> Float[Array, "classes players"]:
     """`ln(pi L)` of Eq. 24: each player's history together with each class."""
+    chex.assert_equal_shape_suffix([values, data.player, data.played], 1)
     chosen = log_probability(jnp.where(data.played[None], values, -values))
     choices = jax.ops.segment_sum(chosen.T, data.player, len(data.moments.count)).T
     moments = Moments(*(field[None] for field in data.moments))
@@ -76,20 +78,20 @@ def joint_from_values(
     return jnp.log(share) + empty + choices + efficiencies
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="lookahead")
 def joint_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, plan: Plan
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, "players classes"]:
     """`joint_from_values`, by player."""
-    return joint_from_values(decision_values(parameters, data, spec, plan), parameters, data).T
+    return joint_from_values(decision_values(parameters, data, spec, lookahead), parameters, data).T
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="lookahead")
 def player_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, plan: Plan
+    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, " players"]:
     """One term per packed player, with the classes summed out; 0 without a decision."""
-    values = decision_values(parameters, data, spec, plan)
+    values = decision_values(parameters, data, spec, lookahead)
     terms = jax.nn.logsumexp(joint_from_values(values, parameters, data), axis=0)
     decided = jnp.zeros(len(terms), bool).at[data.player].set(True, mode="drop")
     return jnp.where(decided, terms, 0)

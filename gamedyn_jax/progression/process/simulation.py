@@ -8,6 +8,7 @@ levels and operations differentiable in the points.
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,7 +18,7 @@ from jaxtyping import Float
 from gamedyn_jax.progression.process.beliefs import Beliefs, observe, rescale
 from gamedyn_jax.progression.process.likelihood import by_player, with_level_effects
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import TILE, Plan, States, play_values, tastes_of
+from gamedyn_jax.progression.process.solver import TILE, Lookahead, States, play_values, tastes_of
 from gamedyn_jax.progression.process.spec import Spec
 from gamedyn_jax.progression.process.utility import MAX_LOG_OPERATIONS
 
@@ -29,6 +30,13 @@ class Cohort(NamedTuple):
     first_step: Any  # (paths,)
     origin: Any  # (paths,) the row of any parameter that varies by player
     shocks: Any  # (steps, paths) standard normal
+
+
+class Game(NamedTuple):
+    """What a designer sets: log points after the warm-up, and a change to the variances."""
+
+    log_points: Any
+    variance_change: Any = 0.0
 
 
 class Paths(NamedTuple):
@@ -50,18 +58,15 @@ class Paths(NamedTuple):
 
 
 def simulate(
-    parameters: Parameters,
-    cohort: Cohort,
-    log_points: Array,
-    spec: Spec,
-    plan: Plan,
-    variance_change: Array | float = 0.0,
+    parameters: Parameters, cohort: Cohort, game: Game, spec: Spec, lookahead: Lookahead
 ) -> Paths:
     """Draw efficiencies by Eq. 4, update beliefs by Eq. 7, and solve every decision on the way.
 
     Under `variance_change`, players set out with the covariance of beliefs that they had before.
     """
-    steps, paths = cohort.shocks.shape
+    (steps, paths), (log_points, variance_change) = cohort.shocks.shape, game
+    chex.assert_shape(log_points, (steps,))
+    chex.assert_shape([cohort.first_step, cohort.origin], (paths,))
 
     def by_path(value: Array) -> Array:
         rows = by_player(value) if value.ndim == 1 else value[cohort.origin].T
@@ -92,7 +97,7 @@ def simulate(
         jax.tree.map(lambda field: field.reshape(spec.classes, -1), beliefs), solved, log_points
     )
     tastes = tastes_of(parameters, spec, jnp.tile(cohort.origin, steps))
-    values = with_level_effects(play_values(tastes, states, spec, plan), parameters, solved)
+    values = with_level_effects(play_values(tastes, states, spec, lookahead), parameters, solved)
     begun = (step[:, None] >= cohort.first_step[None])[None]
     log_operations = jnp.clip(
         log_points[None, :, None] - efficiency, -MAX_LOG_OPERATIONS, MAX_LOG_OPERATIONS
@@ -136,17 +141,12 @@ def outcomes(paths: Paths) -> Outcomes:
     )
 
 
-simulate_paths = jax.jit(simulate, static_argnames="plan")
+simulate_paths = jax.jit(simulate, static_argnames="lookahead")
 
 
-@partial(jax.jit, static_argnames="plan")
+@partial(jax.jit, static_argnames="lookahead")
 def simulate_outcomes(
-    parameters: Parameters,
-    cohort: Cohort,
-    log_points: Array,
-    spec: Spec,
-    plan: Plan,
-    variance_change: float,
+    parameters: Parameters, cohort: Cohort, game: Game, spec: Spec, lookahead: Lookahead
 ) -> Outcomes:
     """`outcomes` of `simulate`, compiled."""
-    return outcomes(simulate(parameters, cohort, log_points, spec, plan, variance_change))
+    return outcomes(simulate(parameters, cohort, game, spec, lookahead))

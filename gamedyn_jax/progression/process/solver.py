@@ -13,12 +13,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Float, Int
 
 from gamedyn_jax.core.devices import lanes
@@ -43,8 +43,6 @@ TILE = 128
 ASSUMED_VALUE = 100.0
 # The weight of the first level that a rough look-ahead leaves out.
 ROUGH_WEIGHT = 0.05
-# The JAX releases on which `_as_one_function` has been checked.
-FUSING_VERSIONS = ((0, 10),)
 
 
 class States(NamedTuple):
@@ -59,27 +57,25 @@ class States(NamedTuple):
     log_points: Float[Array, " steps"]
 
 
-class Plan(NamedTuple):
-    """How to solve; static under `jax.jit`.
+class Lookahead(NamedTuple):
+    """How far ahead a player looks; static under `jax.jit`.
 
     Attributes:
         length: How many levels a player looks at, the present one included.
-        fused: Whether a CPU compiles all the loops as one function. Only `fit` asks for that.
         rough: Whether the last level looked at, if it is worth playing, is taken to repeat for
             ever. That makes a short look-ahead nearly right, and each level a fifth dearer.
     """
 
     length: int
-    fused: bool = False
     rough: bool = False
 
 
-def plan_for(spec: Spec, steps: int, parameters: Parameters | None = None) -> Plan:
-    """The plan for a game of `steps` levels after the warm-up."""
-    return Plan(lookahead(spec, steps, parameters))
+def lookahead_for(spec: Spec, steps: int, parameters: Parameters | None = None) -> Lookahead:
+    """The look-ahead for a game of `steps` levels after the warm-up."""
+    return Lookahead(lookahead_length(spec, steps, parameters))
 
 
-def lookahead(spec: Spec, steps: int, parameters: Parameters | None = None) -> int:
+def lookahead_length(spec: Spec, steps: int, parameters: Parameters | None = None) -> int:
     """How many levels, the present one included, keep the rest worth under `spec.tolerance`."""
     length = _levels_until(spec.tolerance / ASSUMED_VALUE, spec, steps)
     if spec.discount and length < steps and parameters is not None and not is_traced(parameters):
@@ -89,10 +85,10 @@ def lookahead(spec: Spec, steps: int, parameters: Parameters | None = None) -> i
     return min(length, steps)
 
 
-def search_plan(spec: Spec, steps: int) -> Plan:
-    """The plan to search for the mode by: a rough one, where that halves the look-ahead."""
-    exact, short = lookahead(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
-    return Plan(short, fused=True, rough=True) if 2 * short <= exact else Plan(exact, fused=True)
+def search_lookahead(spec: Spec, steps: int) -> Lookahead:
+    """The look-ahead to search for the mode by: a rough one, where that halves the look-ahead."""
+    exact, short = lookahead_length(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
+    return Lookahead(short, rough=True) if 2 * short <= exact else Lookahead(exact)
 
 
 def _levels_until(weight: float, spec: Spec, steps: int) -> int:
@@ -140,22 +136,24 @@ def _column(spec: Spec, kind: str) -> np.ndarray:
 
 
 def play_values(
-    tastes: Tastes, states: States, spec: Spec, plan: Plan
+    tastes: Tastes, states: States, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, "classes decisions"]:
     """`u` for each class at each decision, without level effects."""
+    chex.assert_shape(list(states.beliefs), ({1, spec.classes}, len(states.step)))
+    chex.assert_is_divisible(len(states.step), TILE)
     if len(set(spec.rational)) == 2:
-        return _mixed_values(tastes, states, spec, plan)
+        return _mixed_values(tastes, states, spec, lookahead)
     if spec.rational[0]:
-        solve = partial(rational.play_values, spec=spec, length=plan.length)
+        solve = partial(rational.play_values, spec=spec, length=lookahead.length)
         return _over_tiles(jax.checkpoint(solve), tastes, states, lanes(1, 16))
-    return _bounded_values(_without(tastes, "variance"), states, spec, plan)
+    return _bounded_values(_without(tastes, "variance"), states, spec, lookahead)
 
 
 def _without(tastes: Tastes, name: str) -> Tastes:
     return {key: value for key, value in tastes.items() if key != name}
 
 
-def _mixed_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Array:
+def _mixed_values(tastes: Tastes, states: States, spec: Spec, lookahead: Lookahead) -> Array:
     """Solve the rational classes and the others apart."""
     groups = [np.flatnonzero(np.array(spec.rational) == flag) for flag in (False, True)]
     values = []
@@ -166,7 +164,7 @@ def _mixed_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Arr
             lambda rows, group=group: rows[group] if len(rows) > 1 else rows,
             (tastes, states.beliefs),
         )
-        values.append(play_values(own, states._replace(beliefs=beliefs), part, plan))
+        values.append(play_values(own, states._replace(beliefs=beliefs), part, lookahead))
     return jnp.concatenate(values)[np.argsort(np.concatenate(groups))]
 
 
@@ -209,14 +207,20 @@ def _over_tiles(solve: Callable, tastes: Tastes, states: States, together: int) 
 
 
 def _solve_tile(
-    tastes: Tastes, tile: States, spec: Spec, plan: Plan, names: tuple[str, ...], fixed: bool
+    tastes: Tastes,
+    tile: States,
+    spec: Spec,
+    lookahead: Lookahead,
+    *,
+    names: tuple[str, ...],
+    fixed: bool,
 ) -> tuple[Array, Tastes]:
     """Eq. 19 to 21 for one tile: `u`, and its derivatives by the parameters in `names`.
 
     With `fixed`, the loops have a static length, as reverse differentiation and batching need.
     Otherwise they cover just the levels that matter to this tile.
     """
-    steps, length = len(tile.log_points), plan.length
+    steps, length = len(tile.log_points), lookahead.length
     step = tile.step[None]
     first, until = tile.step[0], jnp.minimum(step + length - 1, steps)
     # Whoever decides on a level decided on all before it, so a tile spans under TILE levels.
@@ -277,13 +281,13 @@ def _solve_tile(
 
         within = (level >= step) & (level <= until)
         future = jnp.where(level < until, spec.discount * option_value(value), 0)
-        reach = spec.discount * play_probability(value)
+        carried = spec.discount * play_probability(value)
         now, weight = flow("gain", tastes["gain"]), jnp.ones(())
-        if plan.rough:
+        if lookahead.rough:
             repeats = (level == until) & (level < steps) & (now > 0)
             weight = jnp.where(repeats, 1 / (1 - spec.discount), weight)
         return jnp.where(within, weight * now + future, value), {
-            name: jnp.where(within, weight * flow_slope(name) + reach * slope, slope)
+            name: jnp.where(within, weight * flow_slope(name) + carried * slope, slope)
             for name, slope in slopes.items()
         }
 
@@ -291,53 +295,37 @@ def _solve_tile(
 
 
 def _solve(
-    tastes: Tastes, states: States, spec: Spec, plan: Plan, names: tuple[str, ...]
+    tastes: Tastes, states: States, spec: Spec, lookahead: Lookahead, names: tuple[str, ...]
 ) -> tuple[Array, Tastes]:
     together = lanes(1, 4096)
-    tile = partial(_solve_tile, spec=spec, plan=plan, names=names, fixed=together > 1)
-    solve = partial(_over_tiles, tile, together=together)
-    if plan.fused and together == 1 and jax.__version_info__[:2] in FUSING_VERSIONS:
-        return _as_one_function(solve, tastes, states)
-    return solve(tastes, states)
-
-
-def _as_one_function(function: Callable, *inputs: Any) -> Any:
-    """Have XLA's CPU backend compile a call as one function, not launch its kernels one by one.
-
-    This halves a gradient's time. XLA aborts if such a call has an unused or constant input, so
-    the inputs are made opaque, and every one of them is tied to the result.
-    """
-
-    def call(*inputs: Any) -> Any:
-        first, *others = jax.tree.leaves(results := function(*inputs))
-        tie = sum(0.0 * leaf.ravel()[0] for leaf in jax.tree.leaves(inputs))
-        return jax.tree.unflatten(jax.tree.structure(results), [first + tie, *others])
-
-    results = jax.jit(call)(*lax.optimization_barrier(inputs))
-    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+    tile = partial(_solve_tile, spec=spec, lookahead=lookahead, names=names, fixed=together > 1)
+    return _over_tiles(tile, tastes, states, together)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _bounded_values(tastes: Tastes, states: States, spec: Spec, plan: Plan) -> Array:
-    return _solve(tastes, states, spec, plan, ())[0]
+def _bounded_values(tastes: Tastes, states: States, spec: Spec, lookahead: Lookahead) -> Array:
+    return _solve(tastes, states, spec, lookahead, ())[0]
 
 
 @partial(_bounded_values.defjvp, symbolic_zeros=True)
 def _bounded_values_jvp(
-    spec: Spec, plan: Plan, primals: tuple[Tastes, States], tangents: tuple[Tastes, States]
+    spec: Spec,
+    lookahead: Lookahead,
+    primals: tuple[Tastes, States],
+    tangents: tuple[Tastes, States],
 ) -> tuple[Array, Any]:
     def moves(tangent: Any) -> bool:
         return not isinstance(tangent, SymbolicZero)
 
     if not any(map(moves, jax.tree.leaves(tangents[1]))):
         names = tuple(name for name, tangent in tangents[0].items() if moves(tangent))
-        values, slopes = _solve(*primals, spec, plan, names)
+        values, slopes = _solve(*primals, spec, lookahead, names)
         return values, sum(slopes[name] * tangents[0][name] for name in names)
 
     # The points or the beliefs move too: differentiate through the loops themselves.
     leaves, structure = jax.tree.flatten(primals)
     moving = {i: tangent for i, tangent in enumerate(jax.tree.leaves(tangents)) if moves(tangent)}
-    solve = partial(_solve_tile, spec=spec, plan=plan, names=(), fixed=True)
+    solve = partial(_solve_tile, spec=spec, lookahead=lookahead, names=(), fixed=True)
 
     def values_at(moved: dict[int, Array]) -> Array:
         inputs = jax.tree.unflatten(

@@ -7,6 +7,7 @@ from scipy import special
 
 from gamedyn_jax import InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Model, Spec
+from gamedyn_jax.progression.data.examples import paper_warmup
 from tests.progression import oracle
 
 
@@ -57,7 +58,7 @@ def test_utility_beliefs_and_risk_of_one_player(few_players):
 
 @pytest.fixture(scope="module")
 def crowd():
-    warmup = progression.examples.paper_warmup(12_000, np.random.default_rng(0))
+    warmup = paper_warmup(12_000, np.random.default_rng(0))
     return progression.simulate_panel(PAPER_PARAMETERS, Spec(), progression.PAPER_POINTS, warmup, 1)
 
 

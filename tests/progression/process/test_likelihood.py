@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import special
 from gamedyn_jax import InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Model, Parameters, Spec, log_likelihood
 from gamedyn_jax.progression.data.packing import pack
+from gamedyn_jax.progression.inference import bayes
 from gamedyn_jax.progression.process import solver
 from gamedyn_jax.progression.process.beliefs import (
     coefficients,
@@ -122,14 +124,15 @@ def test_parameters_may_vary_by_player_under_jit_vmap_and_grad(few_players):
         assert np.asarray(slopes)[draw, player, 0] == pytest.approx((high - low) / 2e-5, abs=2e-3)
 
 
-def test_order_and_company_change_nothing_and_compile_nothing(level_panel):
+def test_order_and_company_change_nothing_and_compile_nothing(level_panel, monkeypatch):
+    chex.clear_trace_counter()
+    once = chex.assert_max_traces(player_log_likelihood.__wrapped__, 1)
+    monkeypatch.setattr(bayes, "player_log_likelihood", jax.jit(once, static_argnames="lookahead"))
     whole = np.asarray(log_likelihood(PAPER_PARAMETERS, level_panel, PLAIN))
-    compiled = player_log_likelihood._cache_size()
     for size in (592, 580, 571):
         some = np.random.default_rng(size).permutation(592)[:size]
         part = log_likelihood(PAPER_PARAMETERS, level_panel.select(some), PLAIN)
         np.testing.assert_allclose(part, whole[some], atol=1e-5)
-    assert player_log_likelihood._cache_size() == compiled
 
 
 def test_accelerators_way_through_the_tiles_gives_the_same(level_panel, monkeypatch):
@@ -137,7 +140,7 @@ def test_accelerators_way_through_the_tiles_gives_the_same(level_panel, monkeypa
 
     def values():
         tastes = solver.tastes_of(parameters, PLAIN)
-        return solver.play_values(tastes, data.states, PLAIN, solver.Plan(21))
+        return solver.play_values(tastes, data.states, PLAIN, solver.Lookahead(21))
 
     usual = jax.jit(lambda: values())()
     monkeypatch.setattr(solver, "lanes", lambda cpu, accelerator: accelerator)
@@ -153,7 +156,7 @@ def test_a_long_game_cuts_the_look_ahead_within_tolerance(completion):
         *([x] for x in (1, -2, -0.01, -4, -0.01, 0.1, 0.001, completion, 0.3, 0.3, 2, 0.4))
     )
     # A prize that is felt from afar lengthens the look-ahead.
-    assert solver.lookahead(spec, 147, conform(parameters, spec)) == (
+    assert solver.lookahead_length(spec, 147, conform(parameters, spec)) == (
         110 if completion < 9 else 147
     )
     with jax.enable_x64():
@@ -166,8 +169,8 @@ def test_a_rough_look_ahead_repeats_its_last_level():
     panel = oracle.panel_of([rng.lognormal(3, 0.4, n) for n in (9, 24, 14)], np.full(150, 600))
     spec = Spec(classes=1, level_effects=False)
     given = Parameters(*([x] for x in (1, -3, 0, -7, 0, 0.25, 0, 3, 0.3, 0.3, 2, 0.4)))
-    rough = solver.search_plan(spec, 147)._replace(fused=False)
-    assert rough.length == 29 and solver.search_plan(spec, 57).length == 57
+    rough = solver.search_lookahead(spec, 147)
+    assert rough.length == 29 and solver.search_lookahead(spec, 57).length == 57
     with jax.enable_x64():
         data, start = pack(panel, spec), conform(given, spec)
 
