@@ -7,20 +7,26 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_choice
 from gamedyn_jax.core.tables import Table, is_text
 
-# How exports spell "no value" in a column of numbers, times or flags. In ids these are ids.
+# How exports spell "no value" in a column of numbers, times or flags.
 _MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-"]
+# How databases spell it, which is no label; and how programs do, which is no id either.
+_NULL = ["NULL", "null", "\\N", "(null)", "<null>", "[NULL]"]
+_NO_ID = ["None", "nan", "NaN", "N/A", "n/a", "#N/A", "#REF!", "<NA>", "undefined", "(not set)"]
 _TRUE = ["true", "t", "yes", "y", "1", "1.0"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0"]
 _GROUPING = " '\u2019\u00a0\u202f"
 _LARGEST = 1e15
+_FLOATED = r"^(-?\d+)[.,]00?$"
 
 
 def column_names(names: str | Iterable[str] | None) -> list[str]:
     """A list of column names from several, one or none."""
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return []
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
@@ -35,16 +41,32 @@ def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def read_ids(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's index into the distinct ids, and those ids as typed."""
+    """Each row's index into the distinct ids, and those ids as typed, but `7.0` as `7`."""
     codes, ids = read_labels(table, name)
-    table.refuse(name, codes < 0, "has rows without an id", "Fill them in or remove the rows.")
+    remedy = "Fill them in or remove the rows."
+    table.refuse(name, codes < 0, "has rows without an id", remedy)
     if ids.dtype.kind == "f":
         rounded = np.abs(ids) >= 2**53
     else:
-        rounded = matches(pa.array(ids).cast(pa.string()), r"^\d([.,]\d+)?[eE]\+\d\d$")
+        text = pa.array(ids).cast(pa.string())
+        rounded = matches(text, r"^(\d([.,]\d+)?[eE]\+\d\d|\d{17,}[.,]0)$")
+        among_numbers = matches(text, r"^(NA|-|0|[1-9]\d*([.,]0)?)$").all()
+        absent = pc.is_in(text, pa.array(_NO_ID + ["NA", "-"] * bool(among_numbers)))
+        table.refuse(name, np.asarray(absent)[codes], "has rows without an id", remedy)
     cause = "has long ids that were rounded to floating point, which can merge players"
     table.refuse(name, rounded[codes], cause, "Export the column as text.")
-    return codes, ids
+    return _without_decimals(codes, ids) if ids.dtype == object else (codes, ids)
+
+
+def _without_decimals(codes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`7.0` as `7`: a tool that met a missing value wrote whole numbers as floating point."""
+    text = pa.array(labels, pa.string())
+    if not matches(text, _FLOATED).any():
+        return codes, labels
+    whole = pc.replace_substring_regex(text, _FLOATED, r"\1").dictionary_encode()
+    order = label_order(whole.dictionary)
+    merged = np.append(np.argsort(order)[np.asarray(whole.indices)], -1).astype(np.int32)
+    return merged[codes], whole.dictionary.take(order).to_numpy(zero_copy_only=False)
 
 
 def label_order(labels: np.ndarray | pa.Array) -> np.ndarray:
@@ -67,6 +89,8 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
             values = values.cast(pa.int64())
     elif not (is_text(values) or pa.types.is_integer(values.type)):
         values = _as_text(table, name, values)
+    if is_text(values) and pc.any(null := pc.is_in(values, pa.array(_NULL))).as_py():
+        values = pc.if_else(null, None, values)
     encoded = values.dictionary_encode().combine_chunks()
     distinct = encoded.dictionary
     order = label_order(distinct)
@@ -81,7 +105,12 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
             distinct.take(np.unique(same, return_index=True)[1]),
         )
     codes = rank[np.asarray(encoded.indices.fill_null(-1))]
-    return codes, distinct.to_numpy(zero_copy_only=False)
+    labels = distinct.to_numpy(zero_copy_only=False)
+    if is_text(values) and matches(distinct, r"^-?\d{1,15}([.,]00?)?$").all():
+        merged = _without_decimals(codes, labels)
+        if len(merged[1]) < len(labels):
+            return merged
+    return codes, labels
 
 
 def _as_text(table: Table, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -106,8 +135,7 @@ def parse_numbers(
     table: Table, name: str, values: pa.ChunkedArray, decimal: str | None, whole: bool = False
 ) -> np.ndarray:
     """`values` of the column `name` as float64, in the one notation that fits all of them."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    check_choice("decimal", decimal, (".", ",", None))
     if not is_text(values):
         if pa.types.is_temporal(values.type) or not is_numeric(values):
             values = _as_text(table, name, values)

@@ -1,7 +1,9 @@
-"""Columns of times and durations, as whole microseconds or as the input's own numbers."""
+"""Columns of times, as whole microseconds or as the input's own numbers."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -12,10 +14,11 @@ import pyarrow.compute as pc
 
 from gamedyn_jax.core.columns import matches, parse_numbers, without_missing
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_choice, check_flags
 from gamedyn_jax.core.tables import Table, is_text
 
 SECOND, MINUTE, HOUR, DAY = 1e6, 60e6, 3_600e6, 86_400e6
-_UNITS = {
+UNITS = {
     word: size
     for words, size in (
         ("ns nanosecond nanoseconds", 1e-3),
@@ -30,6 +33,10 @@ _UNITS = {
     for word in words.split()
 }
 _UNIX_SECONDS = (6.3e8, 4.1e9)  # 1990 to 2099
+_YEAR_2000 = 946_684_800
+_UNIX_UNITS = (SECOND, 1e3, 1.0, 1e-3)
+_PACKED = ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+_UNCLEAR = ("%y%m%d", "%y%m%d%H%M", "%Y%m", "%Y%j", "%d%m%Y", "%m%d%Y")
 _SERIALS = (36_526, 54_789)  # how spreadsheets number the days from 2000 to 2049
 _SERIAL_EPOCH = 25_569  # their number for 1 January 1970
 _HUGE = 1e30
@@ -44,6 +51,27 @@ _PARTS = (
 _OFFSET = r"(?:UTC|GMT)? ?([-+])([01]?\d):?([0-5]\d)? ?(?:[A-Z]{3,5}|\[.*\]|\(.*\))?"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)"
 _EXAMPLE = "Write times like 2021-07-19 13:05:00."
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table writes its times and numbers, where it leaves that open. See `read_log`."""
+
+    unit: str | None = None
+    timezone: str | None = None
+    dayfirst: bool | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        check_flags(dayfirst=self.dayfirst)
+        check_choice("decimal", self.decimal, (".", ",", None))
+        if self.timezone is not None:
+            check_timezone(self.timezone)
+
+    @property
+    def size(self) -> float | None:
+        """Microseconds in the `unit` of numeric times."""
+        return None if self.unit in (None, "spreadsheet") else unit_size(str(self.unit))
 
 
 class Times(NamedTuple):
@@ -62,9 +90,9 @@ class Times(NamedTuple):
 
 def unit_size(unit: str) -> float:
     """Microseconds in a unit such as "s", "ms", "min", "h" or "D"."""
-    if str(unit).lower() not in _UNITS:
+    if str(unit).lower() not in UNITS:
         raise InputError(f"Unknown unit {unit!r}. Use ns, us, ms, s, min, h, D or W.")
-    return _UNITS[unit.lower()]
+    return UNITS[unit.lower()]
 
 
 def check_timezone(timezone: str) -> None:
@@ -81,14 +109,14 @@ def from_wall(wall: np.ndarray, timezone: str | None) -> np.ndarray:
         return wall
     first = np.ones(len(wall), bool)
     local = as_stamps(wall).tz_localize(timezone, ambiguous=first, nonexistent="shift_forward")
-    return _microseconds(local.tz_convert(None))
+    return microseconds_of(local.tz_convert(None))
 
 
 def to_wall(instants: np.ndarray, timezone: str | None) -> np.ndarray:
     """Instants as local clock readings."""
     if timezone in (None, "UTC"):
         return instants
-    return _microseconds(
+    return microseconds_of(
         as_stamps(instants).tz_localize("UTC").tz_convert(timezone).tz_localize(None)
     )
 
@@ -99,23 +127,15 @@ def as_stamps(microseconds: np.ndarray) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(bounded.astype("datetime64[us]"))
 
 
-def _microseconds(stamps: pd.Index | pd.Series) -> np.ndarray:
+def microseconds_of(stamps: pd.Index | pd.Series) -> np.ndarray:
+    """pandas times or lengths in microseconds, NaN where missing."""
     exact = stamps.to_numpy().astype(f"{stamps.dtype.kind}8[us]")
     return np.where(np.isnat(exact), np.nan, exact.view(np.int64))
 
 
-def read_times(
-    table: Table,
-    names: Sequence[str],
-    unit: str | None = None,
-    timezone: str | None = None,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-) -> Times:
+def read_times(table: Table, names: Sequence[str], notation: Notation) -> Times:
     """Read columns of times together: they share one unit and one order of day and month."""
-    if timezone is not None:
-        check_timezone(timezone)
-    size = None if unit in (None, "spreadsheet") else unit_size(str(unit))
+    size, timezone, dayfirst = notation.size, notation.timezone, notation.dayfirst
     parsed: dict[str, Times] = {}
     worded: dict[str, pa.StructArray] = {}
     for name in names:
@@ -127,21 +147,22 @@ def read_times(
             column = np.array(exact.to_numpy(), np.float64)
             parsed[name] = Times([column if zoned else from_wall(column, timezone)], True, zoned)
         elif pa.types.is_duration(values.type):
-            column = _microseconds(values.to_pandas())
+            column = microseconds_of(values.to_pandas())
             parsed[name] = Times([column], True, unit=size or HOUR, elapsed=True)
         elif is_text(values) and _mostly(values, r"\d[-/:]\d|\d\.\d+\.\d|[a-zA-Z]{3}|\dT\d"):
             text = pc.replace_substring_regex(values, _COMPACT, r"\1-\2-\3 \4:\5:\6")
             worded[name] = pc.extract_regex(text, _PARTS).combine_chunks()
         else:
-            numbers = parse_numbers(table, name, values, decimal)
+            numbers = parse_numbers(table, name, values, notation.decimal)
+            _check_digits(table, name, values, numbers)
             cause = "has huge or infinite times"
             table.refuse(name, np.abs(numbers) > _HUGE, cause, "Correct these rows.")
-            if unit == "spreadsheet":
+            if notation.unit == "spreadsheet":
                 wall = np.round((numbers - _SERIAL_EPOCH) * DAY / 1e3) * 1e3
                 parsed[name] = Times([from_wall(wall, timezone)], True)
             else:
                 first = parsed.get(names[0])
-                parsed[name] = _from_numbers(table, name, numbers, size, timezone, first)
+                parsed[name] = _from_numbers(table, name, numbers, notation, first)
     if worded:
         dayfirst = _day_comes_first(table, worded) if dayfirst is None else dayfirst
         for name, parts in worded.items():
@@ -174,52 +195,83 @@ def _as_timestamps(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
     return None
 
 
+def _check_digits(table: Table, name: str, values: pa.ChunkedArray, numbers: np.ndarray) -> None:
+    """Spreadsheets save long numbers to six digits, and float32 holds seven."""
+    if is_text(values):
+        rounded = _mostly(values, r"^\d([.,]\d{1,8})?[eE]\+?(0?[89]|[1-9]\d)$")
+    else:
+        rounded = pa.types.is_float32(values.type)
+    if rounded:
+        cause = "has times that were rounded to a few digits"
+        table.refuse(name, numbers > 2**24, cause, "Export them again, as text or whole numbers.")
+
+
 def _from_numbers(
-    table: Table,
-    name: str,
-    numbers: np.ndarray,
-    size: float | None,
-    timezone: str | None,
-    first: Times | None,
+    table: Table, name: str, numbers: np.ndarray, notation: Notation, first: Times | None
 ) -> Times:
     if first is not None and (first.elapsed or not first.dated):
-        return first._replace(columns=[_scaled(numbers, first.unit) if first.unit else numbers])
-    known = np.sort(numbers[numbers > 0])
+        return first._replace(columns=[scaled(numbers, first.unit) if first.unit else numbers])
+    size, known = notation.size, np.sort(numbers[numbers > 0])
     sample = known[np.linspace(0, len(known) - 1, min(len(known), 1000), dtype=int)]
-    for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
-        if size in (None, DAY) and 2 * np.isfinite(_packed(sample, digits, layout)).sum() > len(
-            sample
-        ):
-            wall = _packed(numbers, digits, layout)
+    for layout in _PACKED if size in (None, DAY) else ():
+        if np.isfinite(_packed(sample, layout)).sum() > len(sample) / 2:
+            wall = _packed(numbers, layout)
             bad = np.isnan(wall) & ~np.isnan(numbers)
             table.refuse(name, bad, "has numbers that are not dates", "Correct these rows.")
-            return Times([from_wall(wall, timezone)], True)
-    units = [unix for unix in (SECOND, 1e3, 1.0, 1e-3) if size in (None, unix)]
-    low, high = _UNIX_SECONDS
-    fits = [((sample > low * SECOND / u) & (sample < high * SECOND / u)).sum() for u in units]
+            return Times([from_wall(wall, notation.timezone)], True)
+    if size is None and len(sample):
+        _check_origin(table, name, numbers, sample)
+    units = [unix for unix in _UNIX_UNITS if size in (None, unix)]
+    fits = [_is_unix(sample, unix).sum() for unix in units]
     # A clock that starts at zero can run into this range too, but not nearly all of it.
     if sum(fits) and sum(fits) >= max(0.98 * len(sample) - 1, len(sample) / 2):
         unix = units[np.argmax(fits)]
-        return Times([_scaled(numbers, unix)], True, zoned=True, unit=unix)
+        return Times([scaled(numbers, unix)], True, zoned=True, unit=unix)
     if size is None:
-        if not ((numbers < _SERIALS[0]) | (numbers > _SERIALS[1])).any():
-            cause = "has numbers that could be a spreadsheet's dates"
-            remedy = "If they are, give unit='spreadsheet'. Otherwise give their `unit`."
-            table.refuse(name, numbers > 0, cause, remedy)
         return Times([numbers], False)
-    return Times([_scaled(numbers, size)], True, unit=size, elapsed=True)
+    return Times([scaled(numbers, size)], True, unit=size, elapsed=True)
 
 
-def _scaled(numbers: np.ndarray, size: float) -> np.ndarray:
+def _is_unix(numbers: np.ndarray, unit: float, since: float = _UNIX_SECONDS[0]) -> np.ndarray:
+    return (numbers > since * SECOND / unit) & (numbers < _UNIX_SECONDS[1] * SECOND / unit)
+
+
+def _check_origin(table: Table, name: str, numbers: np.ndarray, sample: np.ndarray) -> None:
+    """Refuse numbers of no stated unit that look like dates, but in no notation that is certain."""
+    cause, remedy = None, f"{_EXAMPLE} If they are Unix times or your own, give their `unit`."
+    low, middle, high = np.quantile(sample, [0.25, 0.5, 0.75])
+    # .NET's ticks and Apple's seconds pass for Unix times of the 1990s.
+    recent = sum(_is_unix(sample, unit, _YEAR_2000).mean() for unit in _UNIX_UNITS)
+    if not ((numbers < _SERIALS[0]) | (numbers > _SERIALS[1])).any():
+        cause = "could be a spreadsheet's dates"
+        remedy = "If they are, give unit='spreadsheet'. Otherwise give their `unit`."
+    elif middle > 1e8 and high - low < middle / 5 and recent < 0.5:
+        cause = "count from an unknown origin, as .NET ticks do"
+    elif sample[0] < sample[-1] and not (recent and middle < 2e9):
+        for layout in _UNCLEAR:
+            if np.isfinite(_packed(sample, layout)).all():
+                cause = f"could be dates written as {layout}"
+    if cause:
+        table.refuse(name, numbers > 0, f"has numbers that {cause}", remedy)
+
+
+def scaled(numbers: np.ndarray, size: float) -> np.ndarray:
+    """Numbers of a unit of `size` microseconds, in whole microseconds."""
     return np.round(np.clip(numbers, -_HUGE, _HUGE) * size)
 
 
-def _packed(numbers: np.ndarray, digits: int, layout: str) -> np.ndarray:
+def _packed(numbers: np.ndarray, layout: str) -> np.ndarray:
     """Numbers such as 19970101 as clock readings; NaN where they are no such thing."""
-    year = numbers / 10.0 ** (digits - 4)
-    codes, distinct = pd.factorize(np.where((year >= 1900) & (year < 2200), numbers, np.nan))
-    stamps = pd.to_datetime([f"{n:.15g}" for n in distinct], format=layout, errors="coerce")
-    return np.append(_microseconds(stamps), np.nan)[codes]
+    digits = len(datetime(2000, 1, 1).strftime(layout))
+    # A day or month that comes first loses its leading zero.
+    least = 10.0 ** (digits - (2 if layout[1] in "dm" else 1))
+    fitting = (numbers >= least) & (numbers < 10.0**digits) & (numbers % 1 == 0)
+    codes, distinct = pd.factorize(np.where(fitting, numbers, np.nan))
+    text = pd.Index([f"{number:0{digits}.0f}" for number in distinct], dtype=object)
+    stamps = pd.to_datetime(text, format=layout, errors="coerce")
+    # The parser lets a field be one digit long, and a minute have 61 seconds.
+    exact = (stamps.year >= 1900) & (stamps.year < 2200) & (stamps.strftime(layout) == text)
+    return np.append(microseconds_of(stamps.where(exact)), np.nan)[codes]
 
 
 def _distinct(parts: pa.StructArray, name: str) -> tuple[np.ndarray, list[str]]:
@@ -242,7 +294,7 @@ def _dates(parts: pa.StructArray, dayfirst: bool) -> np.ndarray:
     for layout in layouts:
         todo = np.flatnonzero(np.isnan(days[:-1]) & text.str.contains(r"\d"))
         if len(todo):
-            days[todo] = _microseconds(pd.to_datetime(text[todo], format=layout, errors="coerce"))
+            days[todo] = microseconds_of(pd.to_datetime(text[todo], format=layout, errors="coerce"))
     return days[rows]
 
 
@@ -300,47 +352,3 @@ def _from_words(
         cause = "has times without a zone among times with one"
         table.refuse(name, rows == zones.index(""), cause, "Give their `timezone`.")
     return Times([wall], True, zoned=any(zones))
-
-
-def read_durations(
-    table: Table,
-    name: str,
-    dated: bool,
-    unit: str | None,
-    time_unit: str | None,
-    decimal: str | None,
-) -> np.ndarray:
-    """Durations on the scale of `Times`.
-
-    Numbers take `unit`, or else the unit in the column's name (`length_min`), or else `time_unit`.
-    """
-    values = table.column(name)
-    if pa.types.is_time(values.type):
-        values = values.cast(pa.string())
-    values = without_missing(values) if is_text(values) else values
-    worded = is_text(values) and _mostly(values, r":|[a-df-zA-DF-Z]")
-    if not dated and (worded or unit or pa.types.is_duration(values.type)):
-        raise InputError(f"Column {name!r} has a unit but the times have none. Give their `unit`.")
-    if pa.types.is_duration(values.type):
-        return _microseconds(values.to_pandas())
-    if worded:
-        lengths = _microseconds(pd.to_timedelta(values.to_pandas(), errors="coerce"))
-        bad = np.asarray(values.is_valid()) & (
-            np.isnan(lengths) | ~matches(values, "[:a-zA-Z]|^0$")
-        )
-        table.refuse(name, bad, "has text that is not a duration", "Write them like 1:05:00.")
-        return lengths
-    numbers = parse_numbers(table, name, values, decimal)
-    if not dated:
-        return numbers
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
-    # `minutes_per_day` and `length_min` state a unit; `min_length` and `play_per_day` do not.
-    named = [word for word in words if word in _UNITS and len(word) > 2 and word.endswith("s")]
-    named += [word for word in words[-1:] if word in _UNITS and len(word) < 4 and word != "day"]
-    unit = unit or next(iter(named), time_unit)
-    if unit is None:
-        raise InputError(
-            f"Column {name!r} holds durations of no known unit. "
-            "Give `duration_unit`: ms, s, min, h or D."
-        )
-    return _scaled(numbers, unit_size(unit))

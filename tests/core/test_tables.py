@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+from zipfile import ZipFile
 
 import numpy as np
 import openpyxl
@@ -11,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gamedyn_jax import InputError
-from gamedyn_jax.core.columns import read_attribute, read_flags, read_ids, read_numbers
+from gamedyn_jax.core.columns import read_attribute, read_flags, read_ids, read_labels, read_numbers
 from gamedyn_jax.core.limits import LIMITS
 from gamedyn_jax.core.tables import read_table
 
@@ -209,3 +211,64 @@ def test_any_file_is_read_or_refused(tmp_path_factory, body, head, suffix):
     except InputError:
         return
     assert len(ids) == len(spend)
+
+
+@pytest.mark.parametrize("absent", ["NULL", "\\N", "null", "None", "nan", "#N/A", "NA"])
+def test_a_missing_id_is_no_player(absent):
+    with pytest.raises(InputError, match="without an id: row 1"):
+        column(["7", absent, "8"], read_ids)
+
+
+def test_whole_numbers_written_as_floats_are_the_same_ids():
+    for typed in (["7", "7.0", "10.0"], ["7.0", "7.0", "10,0"], [7, "7.00", 10.0]):
+        codes, ids = column(typed, read_ids)
+        assert (codes.tolist(), ids.tolist()) == ([0, 0, 1], ["7", "10"])
+    with pytest.raises(InputError, match="rounded"):
+        column(["12345678901234568.0"], read_ids)
+    codes, labels = column(["1", "NULL", "1.0", "2"], read_labels)
+    assert (codes.tolist(), labels.tolist()) == ([0, -1, 0, 1], ["1", "2"])
+    assert column(["1.0", "1.1"], read_labels)[1].tolist() == ["1.0", "1.1"]
+
+
+def workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in [["player", "spend"], *rows]:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_workbooks_that_would_lose_values_are_refused(tmp_path):
+    path = tmp_path / "a.xlsx"
+    with pytest.raises(InputError, match="sheets 'Sheet1', 'Sheet2'"):
+        contents(workbook(path, [["a", 1]], [["b", 2]]))
+    with pytest.raises(InputError, match="formulas without stored values, first in cell B3"):
+        contents(workbook(path, [["a", 1], ["b", "=2*2"]]))
+    assert contents(workbook(path, [["a", 0, "=2*2"]])) == (["a"], [0])
+
+
+@pytest.mark.parametrize(("stored", "spend"), [(b"4", [4, 4]), (b"0", None)])
+def test_formulas_give_their_stored_values(tmp_path, stored, spend):
+    bare = workbook(tmp_path / "bare.xlsx", [["a", "=2*2"], ["b", "=2*2"], ["c", None]])
+    with ZipFile(bare) as old, ZipFile(tmp_path / "a.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%s</v>" % stored, old.read(name)))
+    if spend:
+        assert contents(tmp_path / "a.xlsx")[1][:2] == spend
+    else:
+        with pytest.raises(InputError, match="formulas"):
+            contents(tmp_path / "a.xlsx")
+
+
+def test_nested_fields_have_dotted_names(tmp_path):
+    records = [{"user": {"id": i, "os": "x"}, "a": {"b": {"c": x}}} for i, x in FRAME.to_numpy()]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "a.json").write_text(json.dumps(records, indent=1))
+    frame = pd.DataFrame(records)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in [*tmp_path.iterdir(), frame, pa.Table.from_pylist(records)]:
+        table = read_table(source, ["user.id", "a.b.c"])
+        codes, ids = read_ids(table, "user.id")
+        assert (ids[codes].tolist(), read_numbers(table, "a.b.c").tolist()) == (IDS, SPEND)

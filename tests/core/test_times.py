@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from gamedyn_jax import InputError
+from gamedyn_jax.core.durations import read_durations
 from gamedyn_jax.core.tables import read_table
-from gamedyn_jax.core.times import read_durations, read_times
+from gamedyn_jax.core.times import Notation, read_times
 
 MOMENTS = [
     datetime(2021, 7, 19, 13, 5, tzinfo=UTC),
@@ -22,7 +23,7 @@ def table(**columns):
 
 
 def seconds(values, **options):
-    times = read_times(table(t=values), ["t"], **options)
+    times = read_times(table(t=values), ["t"], Notation(**options))
     assert times.dated
     return times.columns[0] / 1e6
 
@@ -85,7 +86,7 @@ def test_dates_only(values):
 
 
 def test_day_and_month_are_settled_by_any_row_of_any_column():
-    both = read_times(table(a=["01/02/2024"], b=["13/02/2024"]), ["a", "b"]).columns
+    both = read_times(table(a=["01/02/2024"], b=["13/02/2024"]), ["a", "b"], Notation()).columns
     assert both[1] - both[0] == 12 * 86400e6
     days = [seconds(["01/02/2024"], dayfirst=first)[0] / 86400 for first in (True, False)]
     assert days[0] - days[1] == 30
@@ -93,7 +94,7 @@ def test_day_and_month_are_settled_by_any_row_of_any_column():
 
 def test_a_clock_that_starts_at_zero_is_not_taken_for_dates():
     for top in (4e7, 3e9):
-        assert not read_times(table(t=np.linspace(0, top, 997).round()), ["t"]).dated
+        assert not read_times(table(t=np.linspace(0, top, 997).round()), ["t"], Notation()).dated
 
 
 def test_changes_of_summer_time():
@@ -140,10 +141,91 @@ def test_unclear_times_are_refused(values, options, message):
     ],
 )
 def test_durations(name, values, unit, time_unit):
-    assert read_durations(table(**{name: values}), name, True, unit, time_unit, None) == 5400e6
+    assert read_durations(table(**{name: values}), name, True, unit, Notation(time_unit)) == 5400e6
 
 
 @pytest.mark.parametrize("values", [[90], ["1:30"], ["1:30:00", "1:30:00", "90"]])
 def test_durations_without_a_unit_are_refused(values):
     with pytest.raises(InputError, match="min_per_day"):
-        read_durations(table(min_per_day=values), "min_per_day", True, None, None, None)
+        read_durations(table(min_per_day=values), "min_per_day", True, None, Notation())
+
+
+@pytest.mark.parametrize("layout", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+@pytest.mark.parametrize("kind", [str, int])
+def test_dates_packed_into_numbers(layout, kind):
+    stamps = pd.date_range("2023-03-06 13:00", periods=50, freq="7h")
+    packed = list(map(kind, stamps.strftime(layout)))
+    np.testing.assert_array_equal(seconds(packed), stamps.as_unit("s").astype(int))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([638137044000000000, 638137944000000000], "unknown origin"),
+        ([133225812000000000, 133226712000000000], "unknown origin"),  # Windows' file times
+        ([699800400.5, 699890400.5], "unknown origin"),  # Apple's seconds
+        ([20230306131500250, 20230307141500250], "unknown origin"),
+        ([230306131500, 230307141500], "unknown origin"),
+        (["1.67811E+15", "1.67820E+15"], "rounded"),
+        (["1,67811E+12", "1,6782E+12"], "rounded"),
+        (["2.02303E+13", "2.02304E+13"], "rounded"),
+        (np.float32([1678107600, 1678197600]), "rounded"),
+        ([230306, 230307], "could be dates"),
+        ([2303061315, 2303071415], "could be dates"),
+        ([6032023, 17032023], "could be dates"),
+        ([202303, 202304], "could be dates"),
+    ],
+)
+def test_numbers_that_only_look_like_times_are_refused(values, message):
+    with pytest.raises(InputError, match=message):
+        seconds(values)
+
+
+def test_a_stated_unit_settles_unix_times():
+    for values in ([2023030613, 2023030714], [699800400, 699890400]):
+        assert seconds(values, unit="s").tolist() == values
+    assert seconds(["1.678107601e+09", "1.678107602E+09"]).tolist() == [1678107601, 1678107602]
+
+
+@pytest.mark.parametrize("flag", ["no", "False", "", 2])
+def test_a_flag_given_as_text_is_refused(flag):
+    with pytest.raises(InputError, match="dayfirst"):
+        seconds(["01/02/2023"], dayfirst=flag)
+
+
+def spans(*values, **options):
+    return read_durations(table(x=list(values)), "x", True, None, Notation(**options)) / 1e6
+
+
+@pytest.mark.parametrize(
+    ("text", "length"),
+    {
+        "00:05:30,250": 330.25,
+        "0:05:30.25": 330.25,
+        "25:00:00": 90_000,
+        "1 day, 2:03:04": 93_784,
+        "1 days 02:03:04": 93_784,
+        "1.02:03:04": 93_784,
+        "1 2:03:04": 93_784,
+        "-00:00:05": -5,
+        "-1 days +23:59:55": -5,
+        "PT1.5H": 5400,
+        "PT0,5M": 30,
+        "P1DT2H3M4.500S": 93_784.5,
+        "1,5 h": 5400,
+        "1.5 Hours": 5400,
+        "1h30m": 5400,
+        "1 hour, 5 mins": 3900,
+        "250ms": 0.25,
+        "1,200.5 s": 1200.5,
+    }.items(),
+)
+def test_written_spans(text, length):
+    np.testing.assert_array_equal(spans(text, None, "0", "0"), [length, np.nan, 0, 0])
+
+
+@pytest.mark.parametrize("text", ["1,500 s", "P1M", "PT", "1:75:00", "1h30", "5 months", "1 2 h"])
+def test_unclear_spans_are_refused(text):
+    with pytest.raises(InputError, match="row 2"):
+        spans("1:00:00", "1:00:00", text)
+    assert spans("1,500 s", decimal=",") == 1.5

@@ -16,6 +16,7 @@ from gamedyn_jax.core.times import (
     DAY,
     HOUR,
     SECOND,
+    Notation,
     Times,
     as_stamps,
     from_wall,
@@ -65,7 +66,7 @@ class Clock:
         if self.dated and not self.elapsed:
             try:
                 cell = read_table(pd.DataFrame({"time": [value]}), ["time"])
-                parsed = read_times(cell, ["time"], timezone=self.timezone)
+                parsed = read_times(cell, ["time"], Notation(timezone=self.timezone))
                 if parsed.dated and not parsed.elapsed and cell.size:
                     return float(parsed.columns[0][0]) / HOUR
             except InputError:

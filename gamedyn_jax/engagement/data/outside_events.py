@@ -12,7 +12,7 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.core.tables import read_table
-from gamedyn_jax.core.times import HOUR, from_wall, read_times
+from gamedyn_jax.core.times import HOUR, Notation, from_wall, read_times
 from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.names import result_names
 
@@ -106,7 +106,7 @@ def read_calendar(
         )
     names = result_names(marks, "calendar")
     table = read_table(source, [time, *marks], encoding)
-    times = read_times(table, [time], unit, timezone, dayfirst, decimal)
+    times = read_times(table, [time], Notation(unit, timezone, dayfirst, decimal))
     starts = times.columns[0]
     table.refuse(time, np.isnan(starts), "has rows without a time", "Fill them in or remove them.")
     values = np.empty((table.size, len(marks)))

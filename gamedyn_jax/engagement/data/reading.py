@@ -15,10 +15,11 @@ from gamedyn_jax.core.columns import (
     read_labels,
     read_numbers,
 )
+from gamedyn_jax.core.durations import read_durations
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import LIMITS, check_limit
 from gamedyn_jax.core.tables import Table, read_table
-from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, read_durations, read_times, to_wall
+from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, Notation, read_times, to_wall
 from gamedyn_jax.engagement.data import cleaning
 from gamedyn_jax.engagement.data.cleaning import Rows
 from gamedyn_jax.engagement.data.clock import Clock
@@ -74,6 +75,7 @@ def read_log(
         raise InputError("Give either `end` or `duration`, not both.")
     if calendar is not None and not isinstance(calendar, Calendar):
         raise InputError("`calendar` must come from `read_calendar`.")
+    notation = Notation(unit, timezone, dayfirst, decimal)
     check_limit("marks", len(counts) + len(amounts))
     names = result_names([*counts, *amounts], "mark")
     optional = [name for name in (end, duration, category, installed) if name is not None]
@@ -86,7 +88,7 @@ def read_log(
     window = _window_column(table, observed_until)
     clocked = {"start": time, "end": end, "until": window, "installed": installed}
     clocked = {role: name for role, name in clocked.items() if name is not None}
-    times = read_times(table, list(map(str, clocked.values())), unit, timezone, dayfirst, decimal)
+    times = read_times(table, list(map(str, clocked.values())), notation)
     rows = Rows({"row": np.arange(table.size, dtype=np.int32), "player": codes}, times.dated)
     rows.columns.update(zip(clocked, times.columns, strict=True))
     times.columns.clear()
@@ -97,7 +99,7 @@ def read_log(
     if duration is not None:
         unit = None if unit == "spreadsheet" else unit
         stated = duration_unit or (unit if times.unit is None else None)
-        lengths = read_durations(table, duration, times.dated, stated, unit, decimal)
+        lengths = read_durations(table, duration, times.dated, stated, notation)
         rows.columns["end"] = np.add(lengths, rows["start"], out=lengths)
         del lengths
     for name in names:
