@@ -44,7 +44,14 @@ def forecast(
     attributes: Annotated[list[str] | None, option("Facts about players.", "COLUMNS")] = None,
     installed: Annotated[str | None, option("Install times.", "COLUMN")] = None,
     calendar: Annotated[Path | None, option("Outside events, such as matches.", "FILE")] = None,
-    calendar_time: Annotated[str, option("The calendar's times.", "COLUMN")] = "time",
+    calendar_time: Annotated[str, option("When its events start.", "COLUMN")] = "time",
+    calendar_end: Annotated[str | None, option("When they stop.", "COLUMN")] = None,
+    kind: Annotated[str | None, option("Their kinds, such as sale.", "COLUMN")] = None,
+    label: Annotated[str | None, option("Their names.", "COLUMN")] = None,
+    calendar_player: Annotated[str | None, option("Ids that they went to.", "COLUMN")] = None,
+    audience: Annotated[
+        list[str] | None, option("Attributes that they went to.", "COLUMNS")
+    ] = None,
     marks: Annotated[list[str] | None, option("The calendar's numbers.", "COLUMNS")] = None,
     known_ahead: Annotated[list[str] | None, option("Marks known in advance.", "COLUMNS")] = None,
     unit: Annotated[str | None, option("Of numeric times: s, ms, min, h, D or W.")] = None,
@@ -70,8 +77,17 @@ def forecast(
     COLUMNS are separated by commas, or given by repeating the option.
     """
     check_training(paths, epochs)
-    if calendar is None and (marks or known_ahead):
-        raise InputError("--marks and --known-ahead describe a calendar. Give --calendar too.")
+    described = given(
+        end=calendar_end,
+        kind=kind,
+        label=label,
+        player=calendar_player,
+        audience=columns(audience) or None,
+        marks=columns(marks) or None,
+        known_ahead=columns(known_ahead) or None,
+    )
+    if calendar is None and described:
+        raise InputError("Options that name a calendar's columns need --calendar too.")
     prepare(out, TABLES, checkpoint, [file, calendar])
     from gamedyn_jax import engagement
 
@@ -80,12 +96,7 @@ def forecast(
     events = None
     if calendar is not None:
         events = engagement.read_calendar(
-            calendar,
-            time=calendar_time,
-            marks=columns(marks),
-            known_ahead=columns(known_ahead),
-            unit=unit,
-            **formats,
+            calendar, time=calendar_time, unit=unit, **described, **formats
         )
     log = engagement.read_log(
         file,

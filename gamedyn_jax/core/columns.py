@@ -40,11 +40,14 @@ def without_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
 
-def read_ids(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's index into the distinct ids, and those ids as typed, but `7.0` as `7`."""
+def read_ids(table: Table, name: str, required: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into the distinct ids, and those ids as typed, but `7.0` as `7`.
+
+    The index is -1 in an empty cell, where ids are not `required`.
+    """
     codes, ids = read_labels(table, name)
     remedy = "Fill them in or remove the rows."
-    table.refuse(name, codes < 0, "has rows without an id", remedy)
+    table.refuse(name, (codes < 0) & required, "has rows without an id", remedy)
     if ids.dtype.kind == "f":
         rounded = np.abs(ids) >= 2**53
     else:
@@ -52,9 +55,9 @@ def read_ids(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         rounded = matches(text, r"^(\d([.,]\d+)?[eE]\+\d\d|\d{17,}[.,]0)$")
         among_numbers = matches(text, r"^(NA|-|0|[1-9]\d*([.,]0)?)$").all()
         absent = pc.is_in(text, pa.array(_NO_ID + ["NA", "-"] * bool(among_numbers)))
-        table.refuse(name, np.asarray(absent)[codes], "has rows without an id", remedy)
+        table.refuse(name, np.append(absent, False)[codes], "has rows without an id", remedy)
     cause = "has long ids that were rounded to floating point, which can merge players"
-    table.refuse(name, rounded[codes], cause, "Export the column as text.")
+    table.refuse(name, np.append(rounded, False)[codes], cause, "Export the column as text.")
     return _without_decimals(codes, ids) if ids.dtype == object else (codes, ids)
 
 

@@ -14,6 +14,8 @@ LIMITS = {
     "levels": 20_000,
     "labels": 1_000,
     "marks": 64,
+    "kinds": 64,
+    "audiences times events": 1_000_000_000,
     "years": 25,
     "horizon days": 3_660,
     "training windows ahead": 1_000,

@@ -288,7 +288,8 @@ class _Report:
             fitted, self.sample, self.forecast.horizon, paths, 0, MOST_ACTIVITIES
         )[1]
         # One arm at a time, with events postponed and not dropped, so that nothing recompiles.
-        postponed = replace(calendar, time=calendar.time + coming * self.span)
+        delay = coming * self.span
+        postponed = replace(calendar, time=calendar.time + delay, end=calendar.end + delay)
         arms = (
             Rollout(fitted.engine, own)
             for own in (futures, futures._replace(calendars=[postponed]))

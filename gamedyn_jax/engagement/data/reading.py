@@ -19,8 +19,9 @@ from gamedyn_jax.core.durations import read_durations
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import LIMITS, check_limit
 from gamedyn_jax.core.tables import Table, read_table
+from gamedyn_jax.core.tables.table import plain
 from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, Notation, read_times, to_wall
-from gamedyn_jax.engagement.data import cleaning
+from gamedyn_jax.engagement.data import audiences, cleaning
 from gamedyn_jax.engagement.data.cleaning import Rows
 from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.log import Log
@@ -60,7 +61,7 @@ def read_log(
         category: A column of labels, such as the game mode.
         attributes: Columns that describe the player. The earliest value given counts.
         installed: A column of install times, which say who is new where the log starts late.
-        calendar: Outside events, from `read_calendar`.
+        calendar: Outside events, from `read_calendar`. Its `audience` columns join `attributes`.
         unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
         timezone: The zone of times that name none, of dates in results, and of `Log.before`.
         observed_until: When observation ended: by default at the log's last start, or a time,
@@ -75,6 +76,9 @@ def read_log(
         raise InputError("Give either `end` or `duration`, not both.")
     if calendar is not None and not isinstance(calendar, Calendar):
         raise InputError("`calendar` must come from `read_calendar`.")
+    if calendar is not None:
+        known = ["player", *map(plain, attributes)]
+        attributes += [name for name in calendar.audience if plain(name) not in known]
     notation = Notation(unit, timezone, dayfirst, decimal)
     check_limit("marks", len(counts) + len(amounts))
     names = result_names([*counts, *amounts], "mark")
@@ -156,7 +160,9 @@ def read_log(
         cleaning=rows.cleaning,
         attributes_since={name: since / scale for name, since in late.items()},
     )
-    _check_overlap(log)
+    if log.calendar is not None and len(log.calendar):
+        _check_overlap(log, log.calendar)
+        audiences.warn_of_strangers(log.calendar.audience, log)
     seen = log.observed(log.until)
     if observed_until is None and seen.open.any():
         outcomes = log.values_at(seen.open).set_axis(log.players[seen.open[log.offsets[1:] - 1]])
@@ -283,12 +289,10 @@ def _installs(rows: Rows, table: Table, name: str, clock: Clock) -> np.ndarray:
     return np.where(late, first, installs)
 
 
-def _check_overlap(log: Log) -> None:
-    calendar = log.calendar
-    if calendar is None or not len(calendar):
-        return
+def _check_overlap(log: Log, calendar: Calendar) -> None:
     first, last = log.start.min(), log.end
-    if calendar.clock.tick_end(calendar.time)[-1] < first or calendar.time[0] > last:
+    over = max(calendar.clock.tick_end(calendar.time)[-1], calendar.end.max())
+    if over < first or calendar.time[0] > last:
         events, window = log.clock.show(calendar.time[[0, -1]]), log.clock.show([first, last])
         raise InputError(
             f"The calendar ({events[0]} to {events[1]}) does not overlap the log ({window[0]} to "

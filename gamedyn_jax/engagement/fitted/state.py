@@ -56,9 +56,8 @@ class State:
         arrays = storage_names({name: getattr(self, name) for name in _ARRAYS})
         settings = {"players": self.players, "clock": asdict(self.clock), "network": self.network}
         if self.calendar is not None:
-            calendar = asdict(self.calendar)
-            arrays |= {f"calendar.{name}": calendar.pop(name) for name in ("time", "marks")}
-            settings["calendar"] = calendar
+            settings["calendar"], events = self.calendar.stored()
+            arrays |= events
         storage.write_model(path, "engagement-state", settings, arrays)
 
     @classmethod
@@ -66,9 +65,7 @@ class State:
         """The state that `save` wrote."""
         settings, arrays, calendar = stored.settings, stored.arrays, None
         if own := settings.get("calendar"):
-            events = arrays["calendar.time"], arrays["calendar.marks"]
-            names = tuple(own["names"]), tuple(own["known_ahead"])
-            calendar = Calendar(*events, *names, Clock(**own["clock"]))
+            calendar = Calendar.restore(own, arrays)
         kinds = get_type_hints(cls)
         return cls(
             players=pd.Index(settings["players"]).to_numpy(),
