@@ -146,8 +146,8 @@ def repair_ends(rows: Rows) -> np.ndarray:
     return backward
 
 
-def merge_rows(rows: Rows, daily: bool) -> None:
-    """Make one activity of a player's rows that tie, overlap or touch, with marks summed."""
+def merge_rows(rows: Rows, daily: bool, gap: float = 0.0) -> None:
+    """Make one activity of a player's rows that are at most `gap` apart, with marks summed."""
     start, player = rows["start"], rows["player"]
     joins = _follows_tie(rows)
     ties = rows.count("tied times merged", joins)
@@ -157,10 +157,11 @@ def merge_rows(rows: Rows, daily: bool) -> None:
             # Sessions that share only a date were played one after another.
             end[:] = start + pd.Series(end - start).groupby(np.cumsum(~joins)).cumsum().to_numpy()
         reach = _running_maximum(np.fmax(start, end), player)
+        reach += gap
         if not rows.dated:
             reach += 4 * np.spacing(np.abs(reach))
         overlaps = np.append(False, (start[1:] <= reach[:-1]) & (player[1:] == player[:-1]))
-        rows.count("overlaps merged", overlaps & ~joins)
+        rows.count("rows joined into sessions" if gap else "overlaps merged", overlaps & ~joins)
         joins |= overlaps
         del reach, end
     del start, player

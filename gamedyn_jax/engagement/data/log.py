@@ -11,6 +11,7 @@ from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.outside_events import Calendar
+from gamedyn_jax.engagement.data.refunds import net_marks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +46,8 @@ class Log:
     """By player, how open sessions turned out, if the table says. Only `to_frame` uses it."""
     installed: np.ndarray | None = None
     """(players,) when each player installed, never after their first activity; NaN if unknown."""
+    ledger: pd.DataFrame | None = None
+    """The purchases and refunds from which the net marks came, if there are refunds."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -63,7 +66,8 @@ class Log:
         """The log as it stood at `time`, with nothing that became known later.
 
         Players first seen at or after `time` are dropped, sessions still running lose their end
-        and marks, and later outside events keep only the marks that are known ahead.
+        and marks, later refunds are undone, and later outside events keep only the marks that are
+        known ahead.
         """
         past = self.cut(self.clock.time(time))
         if not len(past):
@@ -75,7 +79,7 @@ class Log:
         """`before` for an internal time. On a coarse clock, only whole ticks are kept."""
         if len(self):
             time = self.clock.floor(time, float(self.start[0]))
-        past = self._keep(self.start < time)
+        past = self._keep(self.start < time).refunded(time)
         attributes, since = past.attributes.copy(), {}
         for name in attributes.columns.intersection(list(past.attributes_since)):
             known = past.attributes_since[name] < time
@@ -83,6 +87,20 @@ class Log:
             since[name] = np.where(known, past.attributes_since[name], np.inf)
         past = replace(past, attributes=attributes, attributes_since=since, outcomes=None)
         return past.observed(np.minimum(past.until, time))
+
+    def refunded(self, before: float) -> "Log":
+        """The log with marks that are net of the refunds made `before` an internal time."""
+        if self.ledger is None:
+            return self
+        ledger = self.ledger[self.ledger.index.get_level_values("time") < before]
+        net = net_marks(ledger)
+        rows = np.flatnonzero(pd.Index(self.players).isin(ledger.index.levels[0])[self.owner])
+        own = pd.MultiIndex.from_arrays([self.players[self.owner[rows]], self.start[rows]])
+        rows, net = rows[~self.open[rows]], net.reindex(own)[~self.open[rows]]
+        counts, amounts = ({k: x.copy() for k, x in m.items()} for m in (self.counts, self.amounts))
+        for name, values in (counts | amounts).items():
+            values[rows] = net[name]
+        return replace(self, counts=counts, amounts=amounts, ledger=ledger)
 
     def observed(self, until: np.ndarray) -> "Log":
         """The log with windows that end at `until`, which no activity may start after."""

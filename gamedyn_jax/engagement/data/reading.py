@@ -1,5 +1,6 @@
 """`read_log`: from a table of sessions, purchases or events to a validated `Log`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,9 +25,11 @@ from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, Notation, read_times, to
 from gamedyn_jax.engagement.data import audiences, cleaning
 from gamedyn_jax.engagement.data.cleaning import Rows
 from gamedyn_jax.engagement.data.clock import Clock
+from gamedyn_jax.engagement.data.ending import population_end
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.names import result_names
 from gamedyn_jax.engagement.data.outside_events import Calendar
+from gamedyn_jax.engagement.data.refunds import ledger_of
 
 _PARTIAL_DAY = "rows on a partly logged last day"
 
@@ -43,6 +46,7 @@ def read_log(
     category: str | None = None,
     attributes: Sequence[str] = (),
     installed: str | None = None,
+    session_gap: Any = None,
     calendar: Calendar | None = None,
     unit: str | None = None,
     timezone: str | None = None,
@@ -57,15 +61,18 @@ def read_log(
     Args:
         player, time: The columns of ids and start times.
         end, duration: One of these columns, if rows are sessions.
-        counts, amounts: Columns of whole and of any non-negative numbers, such as spend.
+        counts, amounts: Columns of whole and of any numbers, such as purchases and spend. A row
+            with a negative amount is a refund: no activity, but taken off the player's purchases.
         category: A column of labels, such as the game mode.
         attributes: Columns that describe the player. The earliest value given counts.
         installed: A column of install times, which say who is new where the log starts late.
+        session_gap: For a table of single events, the longest pause within a session, such as
+            "30min". A session then lasts from its first event to its last.
         calendar: Outside events, from `read_calendar`. Its `audience` columns join `attributes`.
         unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
         timezone: The zone of times that name none, of dates in results, and of `Log.before`.
-        observed_until: When observation ended: by default at the log's last start, or a time,
-            a column with each player's time, or "last_event" for each player's last activity.
+        observed_until: When observation ended: by default where the population's activity ends;
+            or a time, a column with each player's time, or "last_event" for each one's last.
         duration_unit: The unit of numeric durations, if neither their name nor `unit` gives it.
         dayfirst: Whether 01/02/2024 is in February, where the dates leave it open.
         decimal: "." or ",", where the numbers leave it open.
@@ -108,8 +115,7 @@ def read_log(
         del lengths
     for name in names:
         rows.columns["mark", name] = read_numbers(table, name, decimal, whole=name in counts)
-        remedy = "Leave refunds and corrections out, or empty these cells."
-        table.refuse(name, rows["mark", name] < 0, "has negative numbers", remedy)
+    _check_signs(rows, table, counts, amounts)
     labels: Any = ()
     if category is not None:
         rows.columns["category"], labels = read_labels(table, category)
@@ -130,11 +136,16 @@ def read_log(
         _repair_ends(rows, table, str(end or duration))
     cleaning.sort_rows(rows)
     cleaning.drop_duplicates(rows, table, [player], daily)
+    refunds = _take_refunds(rows, amounts)
     until = _close_windows(rows, table, clock, observed_until, len(ids))
     described, late = _describe_players(rows, table, attributes, decimal)
     installs = None if installed is None else _installs(rows, table, installed, clock)
     del rows.columns["row"]
-    cleaning.merge_rows(rows, daily)
+    if session_gap is None:
+        cleaning.merge_rows(rows, daily)
+    else:
+        rows.columns.setdefault("end", rows["start"].copy())
+        cleaning.merge_rows(rows, daily, _gap(clock, session_gap))
 
     firsts = _firsts(rows["player"])
     present, start, scale = rows["player"][firsts], rows["start"], HOUR if clock.dated else 1.0
@@ -160,6 +171,10 @@ def read_log(
         cleaning=rows.cleaning,
         attributes_since={name: since / scale for name, since in late.items()},
     )
+    if refunds is not None:
+        if observed_until is not None and not _by_last_event(observed_until):
+            refunds.take(refunds["start"] / scale <= until[refunds["player"]])
+        log = _with_refunds(log, ids[refunds["player"]], refunds, names)
     if log.calendar is not None and len(log.calendar):
         _check_overlap(log, log.calendar)
         audiences.warn_of_strangers(log.calendar.audience, log)
@@ -172,6 +187,81 @@ def read_log(
 
 def _firsts(player: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, player[1:] != player[:-1]))
+
+
+def _gap(clock: Clock, session_gap: Any) -> float:
+    """`session_gap` on the scale of the rows."""
+    gap = clock.span(session_gap)
+    if clock.dated and not clock.tick <= gap <= 24:
+        raise InputError(
+            f"session_gap={session_gap!r} must be at most a day, and no shorter than the step in "
+            f"which the log records times ({clock.tick:.3g} h). Give a gap such as '30min'."
+        )
+    return round(gap * HOUR) if clock.dated else gap
+
+
+def _is_refund(rows: Rows, amounts: list[str]) -> np.ndarray:
+    refund = np.zeros(len(rows["start"]), bool)
+    for name in amounts:
+        refund |= rows["mark", name] < 0
+    return refund
+
+
+def _check_signs(rows: Rows, table: Table, counts: list[str], amounts: list[str]) -> None:
+    """Refuse negative numbers that are not plainly refunds."""
+    refund = _is_refund(rows, amounts)
+    for name in counts:
+        remedy = "A count may be negative only in a refund, which has a negative amount."
+        table.refuse(name, (rows["mark", name] < 0) & ~refund, "has negative numbers", remedy)
+    for name in amounts:
+        negative, positive = rows["mark", name] < 0, rows["mark", name] > 0
+        cause = "is positive in rows that another, negative amount makes refunds"
+        table.refuse(name, positive & refund, cause, "Give each refund a row of its own.")
+        if negative.sum() > positive.sum() + 10 or refund.all():
+            cause = "has more negative numbers, which are refunds, than positive ones"
+            table.refuse(name, negative, cause, "Write purchases as positive numbers.")
+
+
+def _take_refunds(rows: Rows, amounts: list[str]) -> Rows | None:
+    """Remove the refunds from the rows, and return them if there are any."""
+    refund = _is_refund(rows, amounts)
+    refunds = Rows({name: values[refund] for name, values in rows.columns.items()}, rows.dated)
+    rows.drop("refunds", refund)
+    if not len(rows["start"]):
+        raise InputError("The log has only refunds. Give a table with at least one activity.")
+    if sessions := (refunds.columns.get("end", -np.inf) > refunds["start"]).sum():
+        warnings.warn(
+            f"{sessions:,} session(s) have a negative amount, so are refunds and no activity. "
+            "If they were played, give their refunds rows of their own.",
+            stacklevel=3,
+        )
+    return refunds if refund.any() else None
+
+
+def _with_refunds(log: Log, players: np.ndarray, refunds: Rows, names: dict[str, str]) -> Log:
+    """The log with net marks, and with the refunds that outweigh all purchases counted."""
+
+    def frame(players: np.ndarray, times: np.ndarray, marks: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(
+            marks, pd.MultiIndex.from_arrays([players, times], names=["player", "time"])
+        )
+
+    own = log.select(pd.Index(log.players).isin(players))
+    ledger = ledger_of(
+        frame(own.players[own.owner], own.start, own.counts | own.amounts),
+        frame(
+            players,
+            refunds["start"] / (HOUR if log.clock.dated else 1),
+            {names[name]: refunds["mark", name] for name in names},
+        ),
+    )
+    owed = (ledger[list(log.amounts)].groupby("player").sum().round(6) < 0).any(axis=1)
+    counted = log.cleaning | {"players refunded more than they paid": int(owed.sum())}
+    return replace(log, ledger=ledger, cleaning=counted).refunded(np.inf)
+
+
+def _by_last_event(observed_until: Any) -> bool:
+    return isinstance(observed_until, str) and observed_until == "last_event"
 
 
 def _window_column(table: Table, observed_until: Any) -> str | None:
@@ -202,6 +292,7 @@ def _close_windows(
     """Each player's end of observation as an internal time. Later rows are dropped."""
     scale = HOUR if clock.dated else 1.0
     if observed_until is None:
+        _drop_trickle(rows, clock)
         _note_last_day(rows, clock)
         return np.repeat(clock.tick_end(rows["start"].max(keepdims=True) / scale), players)
     until = np.full(players, -np.inf)
@@ -210,7 +301,7 @@ def _close_windows(
         np.fmax.at(until, rows["player"], rows.columns.pop("until") / scale)
         unknown = rows["row"][np.isinf(until)[rows["player"]]]
         table.refuse(column, table.mask(unknown), "is empty for some players", "Fill it in.")
-    elif isinstance(observed_until, str) and observed_until == "last_event":
+    elif _by_last_event(observed_until):
         reach = np.fmax(rows["start"], rows.columns.get("end", np.nan))
         np.maximum.at(until, rows["player"], reach / scale)
     else:
@@ -226,10 +317,24 @@ def _close_windows(
     # A row's whole tick was observed.
     lasts = np.append(_firsts(rows["player"])[1:], len(rows["player"])) - 1
     covered = clock.tick_end(rows["start"][lasts] / scale)
-    if column is None and not (isinstance(observed_until, str) and observed_until == "last_event"):
+    if column is None and not _by_last_event(observed_until):
         return np.maximum(until, covered.max())
     np.maximum.at(until, rows["player"][lasts], covered)
     return until
+
+
+def _drop_trickle(rows: Rows, clock: Clock) -> None:
+    """Drop the rows after the population's activity ends, lest that time be taken for silence."""
+    scale, cycles = (HOUR, (DAY, 7 * DAY)) if clock.dated else (1.0, ())
+    end = population_end(rows["start"], rows["player"], clock.tick * scale, cycles)
+    rule = "rows after the population's end dropped"
+    rows.drop(rule, rows["start"] > end)
+    if rows.cleaning[rule]:
+        warnings.warn(
+            f"Dropped {rows.cleaning[rule]:,} row(s) dated after {clock.show(end / scale)}, where "
+            "nearly all activity ends. If their clocks are right, give `observed_until`.",
+            stacklevel=4,
+        )
 
 
 def _note_last_day(rows: Rows, clock: Clock) -> None:

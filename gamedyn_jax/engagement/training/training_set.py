@@ -96,4 +96,5 @@ def _joined(logs: list[Log]) -> Log:
         attributes=attributes.iloc[order].reset_index(drop=True),
         attributes_since={},
         outcomes=None,
+        ledger=None,
     )

@@ -165,7 +165,10 @@ def test_attributes_take_each_players_earliest_value():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"spend": [1, -2]}, {}, r"'spend' has negative numbers: row 1 \('-2'\)"),
+        ({"spend": [-1, -2]}, {}, r"'spend' has more negative numbers.*row 1 \('-2'\)"),
+        ({"n": [-1, 2]}, {"amounts": ["spend", "n"]}, "'spend' is positive in rows.*row 0"),
+        ({}, {"session_gap": "30M"}, "at most a day"),
+        ({"time": "2021-07-19"}, {"session_gap": "30min", "end": None}, "records times .24 h"),
         ({"n": [-1, 2]}, {"counts": ["n"]}, "'n' has negative numbers: row 0"),
         ({"n": [1, 2.5]}, {"counts": ["n"]}, "'n' must hold whole numbers: row 1"),
         ({"time": [ORIGIN, pd.NaT]}, {}, "'time' has rows without a time: row 1"),
@@ -303,3 +306,20 @@ def test_install_times_follow_their_players():
     assert read(frame).installed is None
     with pytest.raises(InputError, match="long after"):
         read(frame.assign(since="2022-01-01"), installed="since")
+
+
+@seeded
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 300)), min_size=1, unique=True))
+def test_events_become_sessions_as_in_a_plain_loop(events):
+    found = []
+    for player, minute in sorted(events):
+        if not found or found[-1][0] != player or minute - found[-1][2] > 30:
+            found.append([player, minute, minute, 0])
+        found[-1][2:] = minute, found[-1][3] + 1
+    frame = pd.DataFrame(events, columns=["player", "minute"]).assign(clicks=1)
+    frame = frame.assign(time=ORIGIN + pd.to_timedelta(frame["minute"], "min"))
+    log = read_log(frame, counts="clicks", session_gap="30min", observed_until=at(9))
+    assert log.players[log.owner].tolist() == [row[0] for row in found]
+    np.testing.assert_allclose(log.duration * 60, [row[2] - row[1] for row in found])
+    assert log.counts["clicks"].tolist() == [row[3] for row in found]
+    assert log.summary()["rows joined into sessions"] == len(events) - len(found)
