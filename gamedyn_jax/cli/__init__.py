@@ -5,6 +5,8 @@ Each command imports the library itself, so that `--help` does not wait for JAX.
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -47,12 +49,28 @@ def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
 
+def _explained(error: Exception) -> str:
+    if isinstance(error, InputError | FitError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return "Out of memory. Use fewer players, fewer paths or a shorter horizon."
+    return (
+        f"{type(error).__name__}: {str(error)[:300]}. This is a fault in gamedyn. "
+        "To see where it arose, run again with GAMEDYN_TRACEBACK=1."
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. Bad input and failed fits end in one message and exit status 1."""
+    """Run a command. Whatever stops it ends in one message and exit status 1."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _warn
         try:
             app(arguments, prog_name="gamedyn")
-        except (InputError, FitError) as error:
-            print(f"Error: {printable(str(error))}", file=sys.stderr)
+        except Exception as error:
+            if os.environ.get("GAMEDYN_TRACEBACK"):
+                raise
+            print(f"Error: {printable(_explained(error))}", file=sys.stderr)
             sys.exit(1)

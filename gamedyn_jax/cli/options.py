@@ -15,7 +15,9 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar)
 
 
-File = Annotated[Path, typer.Argument(help="CSV, TSV, gzip, Parquet, JSON Lines or xlsx.")]
+File = Annotated[
+    Path, typer.Argument(help="CSV, Parquet, JSON or xlsx; or a folder, pattern or zip.")
+]
 Player = Annotated[str, option("Player ids.", "COLUMN")]
 Out = Annotated[Path | None, option("Where the tables, model and report go.", "DIR")]
 Seed = Annotated[int, typer.Option(help="Seed of all random draws.", min=0, max=2**31 - 1)]

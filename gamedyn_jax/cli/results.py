@@ -27,7 +27,7 @@ def prepare(
     from gamedyn_jax.core.output import check_outputs
 
     names = [*(f"{name}.csv" for name in tables), "model.gamedyn", "report.html"]
-    outputs = [] if out is None else [out / name for name in names]
+    outputs = [] if out is None else [out.expanduser() / name for name in names]
     check_outputs(outputs if checkpoint is None else [*outputs, checkpoint], inputs)
     _cache_compilations()
 
@@ -54,15 +54,16 @@ def save(
     report: Callable[[Path], object],
 ) -> None:
     """Write the model, the tables and the page that `report` makes, and say where they are."""
-    from gamedyn_jax.core.output import write_csv
+    from gamedyn_jax.core.output import replacing, write_csv
 
     if out is None:
         print("\nGive --out DIR to keep the results.")
         return
-    model.save(out / "model.gamedyn")
-    for name, table in tables.items():
-        write_csv(table, out / f"{name}.csv")
-    report(out / "report.html")
+    with replacing(out.expanduser()) as folder:
+        model.save(folder / "model.gamedyn")
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        report(folder / "report.html")
     print(f"\nResults are in {out}")
 
 

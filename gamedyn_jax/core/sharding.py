@@ -1,6 +1,5 @@
 """The devices that share a job, which may belong to several hosts."""
 
-import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gamedyn_jax.core.devices import bucket, pad
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.messages import decode, encode
 
 AXIS = "players"
 Devices = Sequence[Any] | None
@@ -65,13 +65,13 @@ class Workers:
         return multihost_utils.broadcast_one_to_all(arrays) if self.spans_hosts else arrays
 
     def gather(self, value: Any) -> list[Any]:
-        """Every host's `value`. It travels pickled, so hosts must trust one another."""
+        """Every host's `value`. It must be one that `messages.encode` takes."""
         if not self.spans_hosts:
             return [value]
-        data = np.frombuffer(pickle.dumps(value), np.uint8)
+        data = np.frombuffer(encode(value), np.uint8)
         sizes = multihost_utils.process_allgather(np.int32(len(data)))
         everyone = multihost_utils.process_allgather(pad(data, bucket(int(sizes.max()), 4096)))
-        return [pickle.loads(row.tobytes()) for row in everyone]
+        return [decode(row[:size].tobytes()) for row, size in zip(everyone, sizes, strict=True)]
 
     def total(self, tree: Any) -> Any:
         """The sum of all hosts' trees of arrays."""
