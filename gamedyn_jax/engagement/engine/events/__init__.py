@@ -1,0 +1,1 @@
+"""The regression on daily totals that measures outside events."""

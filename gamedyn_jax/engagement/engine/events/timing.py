@@ -1,0 +1,83 @@
+"""When events act: while they last, after they end, and less if others came shortly before."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gamedyn_jax.engagement.data.outside_events import Calendar
+from gamedyn_jax.engagement.data.periods import Periods
+
+_EVEN, _FADING = (1, 2, 3, 4, 5, 7, 10, 14), (1, 2, 4, 8)
+"""An after-effect is even over one of the first numbers of periods, or fades over one of the
+second."""
+AFTERMATHS = 1 + len(_EVEN) + len(_FADING)
+"""The first is none."""
+MEMORY = 60
+"""The periods after its end in which an event still matters."""
+
+
+class Fatigue(NamedTuple):
+    """The share `depth` of its effect that an event loses if it follows another at once."""
+
+    depth: float
+    recovery: float
+    any_kind: bool
+
+
+FATIGUES = (
+    Fatigue(0.0, 1.0, False),
+    *(
+        Fatigue(depth, recovery, any_kind)
+        for depth in (1 / 3, 2 / 3, 1.0)
+        for recovery in (4.0, 12.0)
+        for any_kind in (False, True)
+    ),
+)
+
+
+class Spans(NamedTuple):
+    """(events,) arrays, in order of the starts, on the scale of `Periods.elapsed`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    kind: np.ndarray
+
+    @classmethod
+    def of(cls, calendar: Calendar, periods: Periods) -> Self:
+        """An instant acts for one period."""
+        start, stop = (np.round(periods.elapsed(x), 6) for x in (calendar.time, calendar.end))
+        return cls(start, np.where(stop > start, stop, start + 1), calendar.kind)
+
+    def take(self, events: np.ndarray) -> "Spans":
+        """Some of the events."""
+        return Spans(*(x[events] for x in self))
+
+    def during(self, index: np.ndarray) -> np.ndarray:
+        """(events, periods) the share of each period covered. A short event counts as a whole."""
+        length = (self.stop - self.start)[:, None]
+        return np.diff(np.clip(_since(self.start, index), 0, length)) / np.minimum(length, 1)
+
+    def after(self, index: np.ndarray, aftermath: int) -> np.ndarray:
+        """(events, periods) an after-effect, no higher than `during` and no larger in sum."""
+        since = np.clip(_since(self.stop, index), 0, MEMORY)
+        if not aftermath:
+            return np.zeros_like(since[:, 1:])
+        length = (_EVEN + _FADING)[aftermath - 1]
+        done = (
+            np.minimum(since / length, 1) if aftermath <= len(_EVEN) else -np.expm1(-since / length)
+        )
+        return np.diff(done) * np.clip(self.stop - self.start, 1, length)[:, None]
+
+    def doses(self, reach: np.ndarray, fatigue: Fatigue) -> np.ndarray:
+        """(groups, events) the share of each event's full effect that each group gets."""
+        if not fatigue.depth:
+            return reach.astype(float)
+        same = self.kind[:, None] == self.kind
+        earlier = np.triu(same | (fatigue.any_kind & (self.start[:, None] < self.start)), 1)
+        gap = np.maximum(self.start - self.stop[:, None], 1e-6)
+        rested = np.where(earlier & (gap < MEMORY), np.log1p(-np.exp(-gap / fatigue.recovery)), 0)
+        return reach * (1 + fatigue.depth * np.expm1(reach @ rested))
+
+
+def _since(moments: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return np.append(index, index[-1:] + 1) - moments[:, None]
