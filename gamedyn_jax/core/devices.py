@@ -1,8 +1,9 @@
 """Array shapes that suit the device and rarely need a new compilation."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -52,24 +53,31 @@ def bucket(size: int, smallest: int = 64) -> int:
 
 def lanes(cpu: int, accelerator: int) -> int:
     """How many sequences to advance side by side on the default device."""
-    return cpu if jax.default_backend() == "cpu" else accelerator
+    chosen = jax.default_device.value or jax.default_backend()
+    return cpu if getattr(chosen, "platform", chosen) == "cpu" else accelerator
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Any]) -> Iterator[Future[Any]]:
+    """`work` in a thread of its own, under the caller's precision and device."""
+    wide, device = jax.enable_x64.value, jax.default_device.value
+
+    def own() -> Any:
+        with jax.enable_x64(wide), jax.default_device(device):
+            return work()
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        yield pool.submit(own)
+    finally:
+        pool.shutdown(wait=False)
 
 
 def side_by_side(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
-    """`work` on each share in a thread of its own, under the caller's precision and device."""
-    if len(shares) == 1:
-        return [work(shares[0])]
-    wide, device = jax.enable_x64.value, jax.default_device.value
-
-    def own(share: Any) -> Any:
-        with jax.enable_x64(wide), jax.default_device(device):
-            return work(share)
-
-    pool = ThreadPoolExecutor(len(shares))
-    try:
-        return list(pool.map(own, shares))
-    finally:
-        pool.shutdown(wait=False)
+    """`work` on each share, all at once."""
+    with ExitStack() as stack:
+        others = [stack.enter_context(meanwhile(partial(work, share))) for share in shares[1:]]
+        return [work(shares[0]), *(other.result() for other in others)]
 
 
 def threads() -> int:

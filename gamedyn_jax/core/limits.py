@@ -19,6 +19,7 @@ LIMITS = {
     "years": 25,
     "horizon days": 3_660,
     "training windows ahead": 1_000,
+    "newcomers": 20_000_000,
     "paths": 100_000,
     "simulated rows": 200_000_000,
     "epochs": 100_000,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gamedyn_jax.core.devices import meanwhile
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.sharding import Devices, Workers
@@ -14,16 +15,16 @@ from gamedyn_jax.engagement.baselines import metrics
 from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.resolution import spread_players
-from gamedyn_jax.engagement.engine import packing, player_effects
+from gamedyn_jax.engagement.engine import packing, player_effects, wander
+from gamedyn_jax.engagement.engine.counting import Counter
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import Scaler
-from gamedyn_jax.engagement.fitted import anchor, drift
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.engagement.process.spec import Spec
-from gamedyn_jax.engagement.training import initial
+from gamedyn_jax.engagement.training import initial, levels
 from gamedyn_jax.engagement.training.batches import lanes_for
-from gamedyn_jax.engagement.training.schedule import Run
+from gamedyn_jax.engagement.training.schedule import Options, Run
 from gamedyn_jax.engagement.training.training_set import TrainingSet, without
 
 
@@ -61,17 +62,21 @@ def fit(
     scaler = Scaler.fit(sample, spec)
     rows = packing.stream(sample.select(spread_players(sample, 200_000)), scaler, spec).rows
     engine = Engine(spec, scaler, initial.initial_weights(spec, scaler, rows, seed))
-    run = Run(engine, training_set, seed, epochs, lanes, validation, checkpoint)
-    engine, effects = run.train(progress)
+    run = Run(engine, training_set, Options(seed, epochs, lanes, validation, checkpoint))
+    strays = wander.of_log(sample, scaler)
+    if scaler.schema.levels:
+        # The chain and the network share no parameter, so they are fitted at the same time.
+        with meanwhile(lambda: levels.fit(Counter.of(sample, scaler), scaler, seed)) as chain:
+            engine, effects = run.train(progress)
+            engine.weights["chain"], strays[:, 0] = training_set.workers.agreed(chain.result())
+    else:
+        engine, effects = run.train(progress)
     if spec.player_effects == "shrunk":
-        engine = drift.recentred(engine, sample)
         effects, prior = _shrunk_effects(engine, training_set)
     else:
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
-    residuals = drift.residuals(engine, sample, effects[:, training_set.numbers(sample)])
     until = training_set.table(log, metrics.trained_until(log))
-    players = training_set.players.astype(str)
-    fitted = Fitted(engine, players, until, effects, prior, residuals, anchor.fit(engine, sample))
+    fitted = Fitted(engine, training_set.players.astype(str), until, effects, prior, strays)
     return Model(fitted, Constants.fit(sample), pd.DataFrame(run.progress.history, dtype=float))
 
 

@@ -13,18 +13,20 @@ import pandas as pd
 from gamedyn_jax.core import storage
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.sharding import Devices, Workers
+from gamedyn_jax.core.sharding import Devices
 from gamedyn_jax.engagement.analysis import evaluation, inspection, scoring
 from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.data.log import Log
+from gamedyn_jax.engagement.data.outcomes import LEVEL
 from gamedyn_jax.engagement.data.outside_events import Calendar
-from gamedyn_jax.engagement.fitted import state as states
+from gamedyn_jax.engagement.fitted import updating
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.fitted.state import State
-from gamedyn_jax.engagement.forecasting import effects
+from gamedyn_jax.engagement.forecasting import effects, scores, value
 from gamedyn_jax.engagement.forecasting import forecast as forecasting
 from gamedyn_jax.engagement.forecasting import paths as simulated
-from gamedyn_jax.engagement.forecasting.rollout import MOST_ACTIVITIES
+from gamedyn_jax.engagement.forecasting.futures import MOST_ACTIVITIES, Settings, futures_of
+from gamedyn_jax.engagement.forecasting.what_if import WhatIf, what_if
 from gamedyn_jax.engagement.process.likelihood import Packed, Parameters
 from gamedyn_jax.engagement.process.quadrature import Integral, Rule
 from gamedyn_jax.engagement.process.spec import Spec
@@ -63,19 +65,76 @@ class Model:
         paths: int = 200,
         seed: int = 0,
         *,
+        newcomers: bool | pd.DataFrame = False,
+        level: float = LEVEL,
         max_activities: int = MOST_ACTIVITIES,
         progress: bool = True,
         devices: Devices = None,
     ) -> forecasting.Forecast:
         """What each player will do over `horizon`, from the end of their observation.
 
-        Where `devices` span hosts, each host passes its own players and gets their rows. Totals,
-        days and segments are over all hosts.
+        Args:
+            newcomers: True adds the players who have yet to come, as many as came lately. A frame
+                of `day`, `players` and any attributes is a plan of them.
+            level: The share of simulated futures that an interval holds.
+            devices: Where they span hosts, each host passes its own players and gets their rows.
+                Totals, days and segments are over all hosts.
         """
-        state, futures = forecasting.futures_ahead(
-            self.fitted, past, horizon, paths, seed, max_activities, devices
+        settings = Settings.checked(paths, seed, max_activities, devices=devices, level=level)
+        state = self._ahead(past, horizon)[0]
+        return forecasting.forecast(
+            self.fitted, state, horizon, settings, newcomers=newcomers, progress=progress
         )
-        return forecasting.forecast(self.fitted, state, futures, horizon, progress)
+
+    def score(self, past: Log | State, horizon: Any = "14D") -> pd.DataFrame:
+        """Each player's expected future, quickly and without intervals.
+
+        Columns: player, last_seen, p_return, activities; for each mark x its expected total x, the
+        chance p_x of any, the total so far x_past, and x_at_risk; and a reason in plain words.
+        x_at_risk is what the player brings if they return, times the chance that they do not.
+        """
+        return scores.score(self.fitted, *self._ahead(past, horizon))
+
+    def lifetime_value(
+        self,
+        past: Log | State,
+        quantity: str,
+        horizon: Any = "1Y",
+        discount: float = 0.1,
+        *,
+        paths: int = 200,
+        seed: int = 0,
+        level: float = LEVEL,
+    ) -> pd.DataFrame:
+        """player, past, value, low, high: a quantity's total so far, and to come over `horizon`.
+
+        `value` and its interval leave `past` out, and are discounted at `discount` a year.
+        """
+        settings = Settings.checked(paths, seed, level=level)
+        state, span = self._ahead(past, horizon)
+        return value.lifetime_value(
+            self.fitted, state, quantity, span, discount=discount, settings=settings
+        )
+
+    def cohorts(
+        self,
+        past: Log,
+        by: str | Sequence[str] = "week",
+        days: Sequence[int] = (1, 7, 30),
+        *,
+        paths: int = 200,
+        seed: int = 0,
+        level: float = LEVEL,
+    ) -> pd.DataFrame:
+        """Retention, and each mark so far per player, on some `days` after the install day.
+
+        `by` is "day", "week" or "month" of install, an attribute, or a list of those. Columns:
+        cohort, day, players, observed, then retention and each mark with _low and _high. Where a
+        day is not yet `observed` for all of a cohort, the rest is forecast.
+        """
+        return value.cohorts(
+            self.fitted, past, by, days, Settings.checked(paths, seed, level=level)
+        )
 
     def simulate(
         self,
@@ -89,19 +148,18 @@ class Model:
     ) -> pd.DataFrame:
         """A row per simulated activity: player, path, time, end, hours and each mark.
 
-        From the "end" of the log, these are the paths that `forecast` reweights (default horizon:
+        From the "end" of the log, these are the paths that `forecast` sums (default horizon:
         14 days). From each player's "first_activity", which is kept, the log is simulated again, to
         its own end unless a `horizon` is given.
         """
+        settings = Settings.checked(paths, seed, max_activities)
         if start == "end":
-            horizon = "14D" if horizon is None else horizon
-            state, futures = forecasting.futures_ahead(
-                self.fitted, past, horizon, paths, seed, max_activities
-            )
+            state, span = self._ahead(past, "14D" if horizon is None else horizon)
+            futures = futures_of(self.fitted, state, state.until + span, settings)
             return simulated.activities(self.fitted.engine, state, futures)
         if start != "first_activity" or not isinstance(past, Log):
             raise InputError("Give start='end', or start='first_activity' with a log.")
-        return simulated.again(self.fitted, past, horizon, paths, seed, max_activities)
+        return simulated.again(self.fitted, past, horizon, settings)
 
     def simulation_check(self, log: Log, paths: int = 1, seed: int = 0) -> pd.DataFrame:
         """Table EC.2: the statistics of `log` beside those of the log simulated again."""
@@ -152,18 +210,11 @@ class Model:
         `kind`, by `players`, or as a random `share`.
         """
         self.fitted.engine.scaler.check(log)
-        selection = effects.Selection(kind, players, share)
+        selection = effects.Selection(kind, players, share, shared_numbers)
         span = self.fitted.engine.scaler.horizon(log.clock, horizon)
+        settings = Settings.checked(paths, seed, devices=devices)
         return effects.event_effects(
-            self.fitted,
-            log,
-            span,
-            selection,
-            paths,
-            seed,
-            shared_numbers,
-            progress,
-            Workers.of(devices),
+            self.fitted, log, span, selection, settings=settings, progress=progress
         )
 
     def what_if(
@@ -175,21 +226,20 @@ class Model:
         seed: int = 0,
         *,
         segments: Any = None,
+        level: float = LEVEL,
         devices: Devices = None,
-    ) -> effects.WhatIf:
+    ) -> WhatIf:
         """The change if the future events were those of `calendar`, or if None were cancelled.
 
         `segments` is as in `Forecast.by`; by default they are the model's own.
         """
-        state, futures = forecasting.futures_ahead(
-            self.fitted, past, horizon, paths, seed, MOST_ACTIVITIES, devices
-        )
+        settings = Settings.checked(paths, seed, devices=devices, level=level)
+        state, span = self._ahead(past, horizon)
         if segments is None:
             segments = (
                 self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
             )
-        codes, labels = forecasting.segment_codes(segments, state.players, futures.workers)
-        return effects.what_if(self.fitted, state, futures, calendar, codes, labels)
+        return what_if(self.fitted, state, calendar, span, settings=settings, segments=segments)
 
     def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
         """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""
@@ -205,11 +255,14 @@ class Model:
 
     def state(self, log: Log) -> State:
         """Every player's state at the end of `log`, for `update` and `forecast`."""
-        return states.state_of(self.fitted, log, self.fitted.cast(log, np.inf))
+        return updating.state_of(self.fitted, log)
 
     def update(self, state: State, log: Log) -> State:
-        """`state` after the events of `log` that it has not seen. Players keep their effects."""
-        return states.updated(self.fitted, states.checked(self.fitted, state), log)
+        """`state` after the events of `log` that it has not seen. Players keep their effects.
+
+        Days that neither has seen, and late rows that cannot be taken in, are refused by name.
+        """
+        return updating.updated(self.fitted, state, log)
 
     def pack(
         self,
@@ -242,9 +295,16 @@ class Model:
     def restore(cls, stored: storage.Stored) -> Self:
         """The model that `save` wrote, in this release or an earlier one."""
         settings = stored.settings
-        fitted = Fitted.restore(settings, stored.arrays)
+        fitted = Fitted.restore(stored)
         history = pd.DataFrame(settings["history"], dtype=float)
         return cls(fitted, Constants(**settings["constants"]), history)
+
+    def _ahead(self, past: Log | State, horizon: Any) -> tuple[State, float]:
+        """The state at the end of `past`, and the horizon, which is checked before the replay."""
+        if not isinstance(past, State):
+            self.fitted.engine.scaler.check(past)
+        span = self.fitted.engine.scaler.horizon(past.clock, horizon)
+        return updating.checked(self.fitted, past), span
 
     def _time(self, log: Log, value: Any) -> float | None:
         self.fitted.engine.scaler.check(log)

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gamedyn_jax.engagement.analysis.inspection import SEGMENTS, Attention
-from gamedyn_jax.engagement.forecasting.effects import WhatIf
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
+from gamedyn_jax.engagement.forecasting.what_if import WhatIf
 from gamedyn_jax.report import drawing
 from gamedyn_jax.report.drawing import BLUE, COLOURS, GREY, INK, ORANGE
 

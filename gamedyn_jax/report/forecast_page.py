@@ -1,7 +1,6 @@
 """The report on a forecast."""
 
 import os
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,20 +11,13 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
 from gamedyn_jax.engagement.data import outcomes
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.forecasting import summing
-from gamedyn_jax.engagement.forecasting.forecast import Forecast, futures_ahead
-from gamedyn_jax.engagement.forecasting.rollout import MOST_ACTIVITIES, Rollout
+from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.report import check_plots, engagement_plots, page
 from gamedyn_jax.report.page import Picture, Section, number, share
 
 _SAMPLE = {"players": 2000, "rows": 40_000}
 """The most that the diagnostics replay."""
-_SCENARIO_EVENTS = 100_000
-"""About how many activities to simulate with the calendar, and again without it."""
-_MOST_FANS = 6
-_REGULAR = 3
-"""Recent activities that make a player a regular."""
 
 
 def write_forecast_report(
@@ -282,27 +274,21 @@ class _Report:
         coming = calendar.time >= self.log.end
         if not (count := int((coming & (calendar.time < self.stop)).sum())):
             return "The calendar has no event in this period. model.what_if tries one that has."
-        expected = self.forecast.players["activities"].iloc[self.chosen].sum() + len(self.chosen)
-        paths, fitted = int(np.clip(_SCENARIO_EVENTS / expected, 2, 200)), self.model.fitted
-        futures = futures_ahead(
-            fitted, self.sample, self.forecast.horizon, paths, 0, MOST_ACTIVITIES
-        )[1]
-        # One arm at a time, with events postponed and not dropped, so that nothing recompiles.
-        delay = coming * self.span
-        postponed = replace(calendar, time=calendar.time + delay, end=calendar.end + delay)
-        arms = (
-            Rollout(fitted.engine, own)
-            for own in (futures, futures._replace(calendars=[postponed]))
+        found = self.model.what_if(
+            self.sample,
+            None,
+            self.forecast.horizon,
+            40,
+            segments=["all"] * len(self.sample.players),
         )
-        held, without = (summing.means(arm)[0] for arm in arms)
-        change, total = without - held, held.sum()
+        total, change, low, high = found.totals.loc[0, ["baseline", "change", "low", "high"]]
         events = f"the {count:,} outside event{'s' * (count > 1)} of this period"
-        if not abs(change.sum()) > max(2 * np.sqrt((change**2).sum()), 0.01 * total):
+        if low <= 0 <= high:
             return f"Review the calendar. The model sees no clear change without {events}."
         return (
             f"Weigh the calendar. Without {events}, the model expects about "
-            f"{share(abs(change.sum()) / max(total, 1e-9))} "
-            f"{'fewer' if change.sum() < 0 else 'more'} activities. model.what_if compares any "
+            f"{share(abs(change) / max(total, 1e-9))} "
+            f"{'fewer' if change < 0 else 'more'} activities. model.what_if compares any "
             "two calendars, by day and segment."
         )
 

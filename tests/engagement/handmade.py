@@ -12,7 +12,6 @@ from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.engine import packing
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import Scaler
-from gamedyn_jax.engagement.fitted import anchor
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.training import initial
 
@@ -91,8 +90,7 @@ def model_of(log, spec, noise=0.25, edit=None):
         metrics.trained_until(log),
         effects,
         np.full(behaviours, 0.3),
-        np.zeros((2, behaviours + 1, 60)),
-        anchor.unfitted(scaler),
+        np.zeros((2, 1 + len(scaler.ticks))),
     )
     return engagement.Model(fitted, Constants.fit(log), pd.DataFrame({"epoch": []}))
 

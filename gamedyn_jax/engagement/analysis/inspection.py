@@ -15,7 +15,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.analysis import scoring
 from gamedyn_jax.engagement.analysis.scoring import Block
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.engine import replay
+from gamedyn_jax.engagement.engine import counting, replay
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.process import likelihood
@@ -58,7 +58,10 @@ class Attention(NamedTuple):
     """One player's intensity over time, and what each behaviour attends to at the end."""
 
     intensity: pd.DataFrame
-    """time, intensity: activities per hour, or per unit of an undated log."""
+    """time, intensity: activities per hour, or per unit of an undated log.
+
+    With hidden levels it is given the day's count; `expected` is the rate foreseen the day before.
+    """
     weights: pd.DataFrame
     """behaviour, time, kind, weight (the mean over slots), contribution (to the logit)."""
 
@@ -74,10 +77,13 @@ def residuals(fitted: Fitted, log: Log, since: float | None) -> Residuals:
         stream, rows = block.stream, block.stream.rows
         ends = np.union1d(np.flatnonzero(rows.scored), stream.last)
         elapsed = np.cumsum(scoring.integrals(fitted, block, Rule()))[ends]
+        residual = np.diff(elapsed, prepend=0)
+        if block.counted is not None:
+            residual = _with_quiet_periods(fitted.engine, block, ends, residual)
         columns = {
             "player": block.log.players[rows.player[ends]],
             "time": log.clock.show(_recorded(block)[ends]),
-            "residual": np.diff(elapsed, prepend=0),
+            "residual": residual,
             "censored": ~rows.scored[ends],
         }
         frames.append(pd.DataFrame(columns))
@@ -86,6 +92,41 @@ def residuals(fitted: Fitted, log: Log, since: float | None) -> Residuals:
         raise InputError("There is no gap between activities to test. Give a longer log.")
     test = kstest(gaps, "expon")
     return result._replace(statistic=float(test.statistic), p_value=float(test.pvalue))
+
+
+def _by_period(engine: Engine, block: Block) -> np.ndarray:
+    """(2, periods, players): the chance of activity as it was before each period, and the mean."""
+    assert block.counted is not None
+    counter, shares = block.counted
+    found = np.zeros((2, counter.length.max(), len(counter.first)))
+    for run in counting.runs(engine, counter.raised(block.cast.effects[0]), shares):
+        found[:, : len(run.active), run.players] = np.array([run.active, run.active + run.extra])[
+            :, : found.shape[1]
+        ]
+    return found * (np.arange(found.shape[1])[:, None] < counter.length)
+
+
+def _with_quiet_periods(
+    engine: Engine, block: Block, ends: np.ndarray, within: np.ndarray
+) -> np.ndarray:
+    """The residuals of whole gaps, from those `within` the activity's period, given its count.
+
+    The first gap of a period also outlasts the quiet periods before it, and its own might have
+    been quiet too.
+    """
+    assert block.counted is not None
+    counter, active = block.counted[0], np.pad(_by_period(engine, block)[0], ((0, 1), (0, 0)))
+    player, activity = block.stream.rows.player[ends], block.stream.activity[ends]
+    period = engine.scaler.periods.index(block.log.start)[activity] - counter.first[player]
+    period = np.where(block.stream.rows.scored[ends], period, counter.length[player])
+    after = np.where(np.diff(player, prepend=-1) == 0, np.roll(period, 1) + 1, 0)
+    quiet = np.cumsum(np.pad(-np.log1p(-active), ((1, 0), (0, 0))), axis=0)
+    whole = (
+        quiet[period, player]
+        - quiet[after, player]
+        - np.log1p(active[period, player] * np.expm1(-within))
+    )
+    return np.where(period < after, within, whole)
 
 
 def _recorded(block: Block) -> np.ndarray:
@@ -119,7 +160,7 @@ def segments(fitted: Fitted, log: Log, purchase: str | None) -> pd.DataFrame:
         rows = block.stream.rows
         # Without durations, play is how often the player comes.
         often = np.log(np.bincount(rows.player, rows.scored) + 1) - np.log1p(
-            np.bincount(rows.player, rows.length)
+            (block.log.until - block.log.start[block.log.offsets[:-1]]) / engine.scaler.unit
         )
         play = _propensity(engine, block, 0) if schema.timed else often
         parts.append(
@@ -188,7 +229,13 @@ def _intensity(engine: Engine, block: Block) -> pd.DataFrame:
     nodes = Nodes(risky[place[inside]], offset, offset)
     rates = np.zeros(len(times))
     rates[inside] = replay.at_nodes(engine, block.seen.assessment.hazard, rows, nodes)[1][0] / unit
-    return pd.DataFrame({"time": block.log.clock.show(times), "intensity": rates})
+    frame = pd.DataFrame({"time": block.log.clock.show(times), "intensity": rates})
+    if rows.pacing is not None and block.counted is not None:
+        rates[inside] /= rows.pacing.left[nodes.row] - offset[0]
+        period = engine.scaler.periods.index(times) - block.counted[0].first[0]
+        expected = _by_period(engine, block)[1, period, 0] / engine.scaler.periods.length
+        frame = frame.assign(intensity=rates, expected=expected)
+    return frame
 
 
 def attention(fitted: Fitted, log: Log, player: Any) -> Attention:

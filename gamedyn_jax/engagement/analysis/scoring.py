@@ -1,5 +1,6 @@
 """A model's likelihood of a log: as a frame, as packed data, and as a function of effects."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,17 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float
+from scipy.interpolate import CubicSpline
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.engine import packing, player_effects, replay
-from gamedyn_jax.engagement.engine.replay import Seen
+from gamedyn_jax.engagement.engine import counting, packing, player_effects, replay
+from gamedyn_jax.engagement.engine.counting import Counter
+from gamedyn_jax.engagement.engine.replay import Engine, Seen
 from gamedyn_jax.engagement.fitted.fitted import Fitted
+from gamedyn_jax.engagement.process.chain import Observed
 from gamedyn_jax.engagement.process.likelihood import Packed
 from gamedyn_jax.engagement.process.quadrature import Rule
 from gamedyn_jax.engagement.process.schema import Player, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
+
+_SHIFTS = np.sinh(np.linspace(-2.5, 2.5, 41)) * 2 / 3
+"""The chain's term is exact at these shifts of the timing effect, and a spline in between."""
 
 
 class Block(NamedTuple):
@@ -29,6 +36,21 @@ class Block(NamedTuple):
     cast: Player
     stream: packing.Stream
     seen: Seen
+    counted: tuple[Counter, np.ndarray] | None
+    """With a chain: the counts that are scored, and the states' shares before them."""
+
+
+def _counts_term(
+    engine: Engine, counter: Counter, shares: np.ndarray, effect: np.ndarray
+) -> np.ndarray:
+    return counting.filtered(engine, counter.raised(effect), shares)[2]
+
+
+def _counted(engine: Engine, log: Log, since: float | None) -> tuple[Counter, np.ndarray] | None:
+    if not engine.schema.levels:
+        return None
+    before, after = counting.since(log, engine.scaler, since)
+    return after, counting.filtered(engine, before)[1]
 
 
 def assessed(
@@ -36,7 +58,9 @@ def assessed(
 ) -> Iterator[Block]:
     """Replay `log` block by block, scoring from `since`. Memories are kept only if asked for."""
     engine, cast = fitted.engine, fitted.cast(log, known_until)
+    whole = _counted(engine, log, since)
     for players, block in packing.blocks(log):
+        counted = whole and (whole[0].take(players), whole[1][:, players])
         stream = packing.stream(
             block, engine.scaler, engine.spec, -np.inf if since is None else since
         )
@@ -44,7 +68,7 @@ def assessed(
         seen = replay.replay(
             engine, stream, own, lambda s: s if memories else s._replace(memory=None)
         )
-        yield Block(players, block, own, stream, seen)
+        yield Block(players, block, own, stream, seen, counted)
 
 
 def integrals(fitted: Fitted, block: Block, rule: Rule) -> np.ndarray:
@@ -64,6 +88,8 @@ def block_frame(fitted: Fitted, block: Block, rule: Rule) -> pd.DataFrame:
         seen.behaviour + seen.size,
     )
     events, time, marks = (np.bincount(rows.player, term) for term in terms)
+    if block.counted is not None:
+        time += _counts_term(fitted.engine, *block.counted, block.cast.effects[0])
     columns = {"events": events.astype(int), "time": time, "marks": marks, "total": time + marks}
     return pd.DataFrame({"player": block.log.players, **columns})
 
@@ -87,9 +113,18 @@ def pack(fitted: Fitted, log: Log, since: float | None, rule: Rule) -> Packed:
     if since is not None:
         trained[fitted.saw_beyond(trained, np.minimum(since, log.until))] = -1
     rows = devices.take(stream.rows, layout)
-    return jax.device_put(
-        Packed(rows, nodes, cast.traits, trained, cast.effects, engine.schema, engine.scaler.scales)
-    )
+    observed = _observed(engine, log, since) if engine.schema.levels else None
+    players = cast.traits, trained, cast.effects
+    return jax.device_put(Packed(rows, nodes, *players, *engine.statics[1:], observed))
+
+
+def _observed(engine: Engine, log: Log, since: float | None) -> Observed:
+    """The log's counts, for as many players as `log_likelihood` pads to, in blocks."""
+    halves, size = counting.since(log, engine.scaler, since), devices.bucket(len(log.players))
+    counts = (own.counts(devices.bucket(int(own.length.max()), 2)) for own in halves)
+    observed = devices.pad(Observed(halves[0].cohort, *counts), size, mode="edge")
+    blocks = size // math.gcd(size, devices.lanes(cpu=3 << 6, accelerator=3 << 11))
+    return jax.tree.map(lambda x: np.stack(np.split(x, blocks, axis=-1)), observed)
 
 
 @jax.jit(static_argnames=("spec", "changed"))
@@ -104,6 +139,15 @@ def _frozen_terms(
     """Those of `player_effects.terms` that the `changed` behaviours touch."""
     terms = player_effects.terms(jnp.stack(effects), frozen, spec, schema, scales)
     return [term for term, touched in zip(terms, changed, strict=True) if touched]
+
+
+def _on_curve(pieces: np.ndarray, shift: Array) -> Array:
+    """Each player's cubic spline over `_SHIFTS`, which goes on straight beyond them."""
+    within = jnp.clip(shift, _SHIFTS[0], _SHIFTS[-1])
+    piece = jnp.clip(jnp.searchsorted(_SHIFTS, within, method="compare_all") - 1, 0)
+    a, b, c, d = jnp.take_along_axis(pieces, piece[None, None], 1)[:, 0]
+    x = within - jnp.asarray(_SHIFTS)[piece]
+    return ((a * x + b) * x + c) * x + d + (shift - within) * ((3 * a * x + 2 * b) * x + c)
 
 
 class PlayerLikelihood:
@@ -132,11 +176,25 @@ class PlayerLikelihood:
         self._expected = np.bincount(frozen.node_owner, mass, len(log.players)).astype(mass.dtype)
         self._frozen = jax.device_put(frozen)
         self._constants = player_effects.fixed_terms(engine, frozen, known)
+        if counted := _counted(engine, log, since):
+            curve = np.array(
+                [_counts_term(engine, *counted, known[0] + shift) for shift in _SHIFTS]
+            )
+            self._curve = CubicSpline(
+                _SHIFTS, curve - curve[len(curve) // 2], bc_type="natural"
+            ).c.astype(known.dtype)
+            blocks = assessed(fitted, log, since, np.inf if since is None else since)
+            self._constants[0] = np.concatenate(
+                [block_frame(fitted, b, Rule())["time"] for b in blocks]
+            )
 
     def curvatures(self) -> np.ndarray:
         """(behaviours, players): how much each player's data says about each effect."""
         known = np.stack(list(self.effects.values()))
-        return player_effects.slopes(self._engine, jax.device_get(self._frozen), known)[1]
+        found = player_effects.slopes(self._engine, jax.device_get(self._frozen), known)[1]
+        if self._engine.schema.levels:
+            found[0] = np.maximum(-2 * self._curve[1, len(_SHIFTS) // 2], 0)
+        return found
 
     def __call__(self, effects: Mapping[str, ArrayLike]) -> Float[Array, " players"]:
         for name, values in effects.items():
@@ -149,8 +207,10 @@ class PlayerLikelihood:
             jnp.broadcast_to(x, self.players.shape) for x in {**self.effects, **effects}.values()
         ]
         given, schema = [name in effects for name in self.effects], self._engine.schema
-        marked, timing = 1 + 2 * len(schema.marks), 0.0
-        if given[0] and self._engine.spec.link == "exp":
+        marked, timing = 1 + 2 * len(schema.marks), jnp.zeros(())
+        if given[0] and schema.levels:
+            given[0], timing = False, _on_curve(self._curve, rows[0] - self.effects["time"])
+        elif given[0] and self._engine.spec.link == "exp":
             # The effect scales the intensity, so two numbers a player stand for all their terms.
             given[0], shift = False, rows[0] - self.effects["time"]
             timing = self._activities * shift - self._expected * jnp.expm1(shift)

@@ -83,12 +83,17 @@ class Periods:
             index + np.interp(share, self.profile, np.linspace(0, 1, len(self.profile)))
         )
 
-    def returns(self, log: Log) -> pd.Series:
-        """By period, over the whole log: how many players were active who had come earlier."""
-        period = self.index(log.start)
-        again = (np.diff(period) != 0) & (np.diff(log.owner) == 0)
-        first, end = period.min(), self.index(log.end)
-        counts = np.bincount(period[1:][again] - first, minlength=end - first + 1)
+    def returns(self, log: Log, latest: np.ndarray | None = None) -> pd.Series:
+        """By period, to the log's end: how many players were active who had come earlier.
+
+        `latest` is when each player was last seen before the log, or NaN.
+        """
+        period, end = self.index(log.start), int(self.index(log.end))
+        before, heads = np.roll(period, 1), np.flatnonzero(np.diff(log.owner, prepend=-1))
+        earlier = np.nan if latest is None else latest[log.owner[heads]]
+        before[heads] = self.index(np.fmin(earlier, log.start[heads]))
+        first = period.min(initial=end)
+        counts = np.bincount(period[period != before] - first, minlength=end - first + 1)
         return pd.Series(counts, range(first, end + 1))
 
 

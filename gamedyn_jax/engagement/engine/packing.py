@@ -12,7 +12,8 @@ from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.resolution import spread_starts
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
-from gamedyn_jax.engagement.process.schema import ACTIVITY, NOTHING, OUTSIDE, Row
+from gamedyn_jax.engagement.process.network.network import LOOK_AHEAD
+from gamedyn_jax.engagement.process.schema import ACTIVITY, NOTHING, OUTSIDE, Pacing, Row
 from gamedyn_jax.engagement.process.spec import Spec
 
 BY_ACTIVITY = ("start", "duration", "open", "counts", "amounts", "category")
@@ -80,6 +81,31 @@ def _latest(times: np.ndarray, first: np.ndarray, initial: np.ndarray) -> np.nda
     return shifted[np.maximum.accumulate(np.where(known, np.arange(len(times)), 0))]
 
 
+class _Plan(NamedTuple):
+    """Each activity's place in its period. One more entry stands for no activity."""
+
+    opens: np.ndarray
+    closes: np.ndarray
+    owed: np.ndarray
+    room: np.ndarray
+    boost: np.ndarray
+
+
+def _plan(log: Log, scaler: Scaler, start: np.ndarray) -> _Plan:
+    period, owner = scaler.periods.index(log.start), log.owner
+    index = np.arange(period.min(initial=0), period.max(initial=0) + 2)
+    edges, place = scaler.periods.start(index), period - index[0]
+    closes = np.minimum(edges[place + 1], log.until[owner] + 1e-3 * scaler.periods.length)
+    last = np.diff(owner, append=-1) != 0
+    ends = np.flatnonzero(last | (np.diff(period, append=0) != 0))
+    owed = np.repeat(ends, np.diff(ends, prepend=-1)) - np.arange(len(log)) + 1
+    room = np.where(last, LOOK_AHEAD * scaler.periods.length, np.roll(closes, -1) - start)
+    group, shifts = scaler.shifts(log, index)
+    boost = (shifts[1:] - shifts[:1]).astype(real())[:, group[owner], place]
+    rest = devices.pad((closes, owed.astype(real()), room, boost), len(log) + 1)
+    return _Plan(np.append(edges[place], np.inf), *rest)
+
+
 def stream(
     log: Log, scaler: Scaler, spec: Spec, since: float = -np.inf, resume: Position | None = None
 ) -> Stream:
@@ -128,7 +154,14 @@ def stream(
     within = np.zeros(size + 1, np.int8)
     within[starts + 1] += 1
     within[entries + 1] -= 1
-    length = np.maximum(time - np.maximum(entered, since), 0) * (np.cumsum(within[:-1]) == 0)
+    waits = np.maximum(entered, since)
+    if scaler.schema.levels:
+        # The wait is for the player's next activity, and begins no earlier than its period.
+        awaited = np.searchsorted(starts, np.arange(size))
+        awaited[awaited >= log.offsets[1:][player]] = len(log)
+        plan = _plan(log, scaler, start)
+        waits = np.maximum(waits, plan.opens[awaited])
+    length = np.maximum(time - waits, 0) * (np.cumsum(within[:-1]) == 0)
     begin = time - length
     reset, scored, censored = np.zeros((3, size), bool)
     reset[first] = True
@@ -145,6 +178,15 @@ def stream(
     def span(lengths: np.ndarray) -> np.ndarray:
         return (np.fmax(lengths, 0) / scaler.unit).astype(real())
 
+    pacing = None
+    if scaler.schema.levels:
+        left = np.maximum(plan.closes[awaited] - begin, 1.0001 * length + 1e-6 * scaler.unit)
+        pacing = Pacing(
+            plan.owed[awaited],
+            span(left * (scored | (length > 0))),
+            span(plan.room[awaited]),
+            plan.boost[:, activity],
+        )
     rows = Row(
         player,
         reset,
@@ -159,6 +201,7 @@ def stream(
         span(busy),
         values,
         marks,
+        pacing,
     )
     return Stream(rows, offsets, activity, time, entered, quiet, until)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class Events(NamedTuple):
     outputs: marks.Outputs
     values: Float[Tensor, "columns activities"]
     censored: Bool[Tensor, " activities"]
+    boost: Float[Tensor, "marks activities"] | None
 
 
 class Frozen(NamedTuple):
@@ -47,39 +48,37 @@ class Frozen(NamedTuple):
     node_weight: Float[Tensor, " nodes"]
 
 
-def freeze(
-    engine: Engine,
-    log: Log,
-    exact: bool,
-    periods: np.ndarray | None = None,
-    since: float = -np.inf,
-    effects: np.ndarray | None = None,
-) -> Frozen:
+def freeze(engine: Engine, log: Log, exact: bool, since: float = -np.inf) -> Frozen:
     """Run the network once over `log`. Unless `exact`, the integral's rule is a rough one.
 
-    Terms are owned by players. Given the times between `periods`, period `p` owns them as `2 p`, or
-    as `2 p + 1` where the player has lapsed. Any `effects` are frozen into them.
+    With a chain, effects leave the network's timing alone, and it is left out.
     """
     stream = packing.stream(log, engine.scaler, engine.spec, since)
     rows, scored = stream.rows, np.flatnonzero(stream.rows.scored)
-    if effects is None:
-        effects = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
-    seen = replay.replay(
-        engine, stream, Player(engine.scaler.traits(log), effects), lambda s: s.assessment
-    )
+    effects = np.zeros((len(engine.schema.behaviours), len(log.players)), real())
+    players, paced = Player(engine.scaler.traits(log), effects), rows.pacing is not None
+
+    def keep(seen: replay.Seen) -> tuple[Any, ...]:
+        return (
+            None if paced else seen.assessment.hazard,
+            seen.assessment.logit,
+            seen.assessment.outputs,
+        )
+
+    hazard, logit, outputs = replay.replay(engine, stream, players, keep)
+    boost = None if rows.pacing is None else rows.pacing.boost
+    events = Events(rows.player, logit, outputs, rows.values, rows.censored, boost)
+    events = devices.take(events, scored)
+    if paced:
+        return Frozen(events, rows.player[:0], rows.age[:0], rows.age[:0])
     if exact:
         nodes = quadrature.panels(rows, *engine.statics)
     else:
         nodes = quadrature.rough_panels(rows, engine.scaler.scales)
-    logits = replay.at_nodes(engine, seen.hazard, rows, nodes)[0]
-    owner, node_owner = rows.player, rows.player[nodes.row]
-    if periods is not None:
-        before_end = (rows.length[nodes.row] - nodes.offset).astype(float) * engine.scaler.unit
-        lapse = intensity.lapse(engine.scaler.scales, np)
-        owner = 2 * np.searchsorted(periods, stream.time) + (rows.silence + rows.length > lapse)
-        owner = owner.astype(np.int32)
-        node_owner = 2 * np.searchsorted(periods, stream.time[nodes.row] - before_end)
-        node_owner += rows.silence[nodes.row] + nodes.offset > lapse
+    logits, node_owner = (
+        replay.at_nodes(engine, hazard, rows, nodes)[0],
+        rows.player[nodes.row],
+    )
 
     # An effect scales an exponential link exactly, so there one node per player is enough.
     place = np.zeros(logits.shape, np.int64)
@@ -96,9 +95,8 @@ def freeze(
             np.bincount(key, (nodes.weight * np.exp(logits, dtype=float)).ravel())[used]
             / weight[used]
         )
-    events = Events(owner, seen.logit, seen.outputs, rows.values, rows.censored)
     at_nodes = ((used // bins).astype(np.int32), merged.astype(real()), weight[used].astype(real()))
-    return Frozen(devices.take(events, scored), *at_nodes)
+    return Frozen(events, *at_nodes)
 
 
 def _event_terms(
@@ -110,6 +108,8 @@ def _event_terms(
 ) -> list[Float[Array, " activities"]]:
     """Each activity's log intensity, then each mark's hurdle and size, or the category and zero."""
     found = [intensity.log_rate(events.logit + effects[0], spec) - scales.log_unit]
+    if events.boost is not None:
+        found, scales = [jnp.zeros_like(found[0])], marks.boosted(scales, events.boost, schema)
     for column, own in enumerate(marks.split_logits(effects[1:], schema)):
         outputs = events.outputs[column]
         outputs = jnp.concatenate([outputs[: len(own)] + own, outputs[len(own) :]])
@@ -218,6 +218,8 @@ def infer(engine: Engine, log: Log, prior: np.ndarray | None) -> tuple[np.ndarra
 
     Without a `prior`, it is fitted to the first block of players.
     """
+    if engine.schema.levels and not engine.schema.columns:
+        return np.zeros((1, len(log.players)), real()), _PRIOR_SCALES[:1]
     found = []
     for _, block in packing.blocks(log):
         frozen = freeze(engine, block, exact=False)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.engine import packing
 from gamedyn_jax.engagement.engine.scaling import Scaler
-from gamedyn_jax.engagement.process import likelihood
+from gamedyn_jax.engagement.process import hashing, likelihood
 from gamedyn_jax.engagement.process.likelihood import Assessment, Nodes
 from gamedyn_jax.engagement.process.network import intensity
 from gamedyn_jax.engagement.process.network.intensity import Hazard
@@ -98,7 +98,7 @@ def replay(
     weights, found, places = jax.device_put(engine.weights), [], []
     for chunk in np.split(layout, len(layout) // _STEPS):
         rows, place = devices.take(stream.rows, chunk), chunk.ravel()
-        uniforms = (place * 0.6180339887498949 % 1).astype(rows.length.dtype)
+        uniforms = (place * hashing.GOLDEN_RATIO % 1).astype(rows.length.dtype)
         own, saved = devices.take((players, before), rows.player)
         memory, seen = _chunk(weights, memory, rows, own, saved, uniforms, *engine.statics)
         kept = np.flatnonzero(is_wanted[place])
@@ -108,6 +108,11 @@ def replay(
     if wanted is not None:
         order = order[np.searchsorted(np.concatenate(places)[order], wanted)]
     return devices.take(devices.join(found), order)
+
+
+def remember(engine: Engine, stream: packing.Stream, players: Player, before: Memory) -> Memory:
+    """Each player's memory after their last row, if it was `before` at their first."""
+    return replay(engine, stream, players, lambda seen: seen.memory, stream.last, before)
 
 
 @devices.compiled("spec")

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -14,6 +14,9 @@ from gamedyn_jax.engagement.data import resolution
 from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.log import Log, mark_columns
 from gamedyn_jax.engagement.data.outside_events import Calendar
+from gamedyn_jax.engagement.data.periods import Periods, outages
+from gamedyn_jax.engagement.engine.event_effects import EventEffects
+from gamedyn_jax.engagement.process.chain import Cohort
 from gamedyn_jax.engagement.process.schema import Mark, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
 
@@ -22,11 +25,37 @@ _LARGEST_BINOMIAL = 300
 """Larger counts, such as scores, are rounded log-normal mixtures."""
 _MOST_LEVELS = 24
 """An attribute's rarer levels share the baseline."""
+_OPENING = (2.0, 14.0)
+_LATELY = (21.0,)
+"""Cohorts may differ by how near to the log's two ends they came, on these scales of periods."""
+_FEWEST_PERIODS = 3
+_CYCLES = (5, 95)
 
 
 def real() -> np.dtype:
     """The float type that JAX is set to compute in."""
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+class Profile(NamedTuple):
+    """What is known of players from their first activity on."""
+
+    first: np.ndarray
+    installed: np.ndarray
+    """When each was first seen, and when they installed or NaN."""
+    attributes: pd.DataFrame
+
+    @classmethod
+    def of(cls, log: Log) -> "Profile":
+        """That of the log's players."""
+        unknown = np.full(len(log.players), np.nan)
+        installed = unknown if log.installed is None else log.installed
+        return cls(log.start[log.offsets[:-1]], installed, log.attributes)
+
+    def take(self, players: np.ndarray) -> "Profile":
+        """Some players, who may repeat."""
+        attributes = self.attributes.iloc[players].reset_index(drop=True)
+        return Profile(self.first[players], self.installed[players], attributes)
 
 
 @dataclass(frozen=True)
@@ -53,6 +82,15 @@ class Scaler:
     """The `levels` of a text attribute, or the `center` and `spread` of a numeric one."""
     arrivals: bool
     """Whether a player's time of arrival is a trait."""
+    periods: Periods
+    rates: list[float]
+    waits: list[float]
+    """These two are as in `Scales`."""
+    outages: list[list[float]]
+    """Each period in which the training log broke down, and the share of it that was recorded."""
+    gain: list[float]
+    events: EventEffects | None
+    """What outside events do to each period's totals, where there is a calendar and a chain."""
 
     @classmethod
     def fit(cls, log: Log, spec: Spec) -> Self:
@@ -82,6 +120,7 @@ class Scaler:
             for values, tick in zip(columns.values(), ticks, strict=True)
         ]
         largest = [float(np.exp(size.max())) for size in sizes]
+        positive = [float((values > 0).mean()) for values in columns.values()]
         marks = tuple(
             Mark(
                 name,
@@ -89,6 +128,7 @@ class Scaler:
                 if name in log.counts and largest[index] <= _LARGEST_BINOMIAL
                 else "log-normal",
                 _prerequisite(list(columns.values())[: index + 1]),
+                positive[index] < 0.5,
             )
             for index, name in enumerate(columns)
         )
@@ -103,6 +143,27 @@ class Scaler:
             traits=spec.summaries + sum(len(a.get("levels", "..")) for a in attributes.values()),
             harmonics=_harmonics(log, log.end - opened) if spec.rhythm else (),
         )
+        periods, waits = Periods.of(log), np.zeros(0)
+        if spec.levels and _counts_periods(log, periods):
+            waits = _renewals(log, periods)
+            schema = replace(
+                schema,
+                levels=spec.levels,
+                cohort_traits=len(_OPENING) + len(_LATELY) + schema.traits - spec.summaries,
+                weekly=log.clock.dated and periods.length == _WEEK / 7 and window > 2 * _WEEK,
+                once=grid >= periods.length,
+                cycle=len(waits),
+            )
+        lifetimes = (log.until - log.start[log.offsets[:-1]]) / periods.length
+        highest = 3.0 if schema.once else max((np.diff(log.offsets) / (lifetimes + 7)).max(), 0.3)
+        lost, events = outages(periods.returns(log)), None
+        if calendar is not None and schema.levels:
+            events = EventEffects.fit(log, periods, lost)
+        elif calendar is not None and not calendar.audience.empty:
+            raise InputError(
+                "Events with an audience need hidden levels: use the default `Spec`, and a log "
+                f"that observes its players for {_FEWEST_PERIODS} days or more."
+            )
         outside = []
         if calendar is not None:
             times, values = _merged(calendar)
@@ -123,6 +184,12 @@ class Scaler:
             outside,
             attributes,
             spec.summaries,
+            periods,
+            [min(0.01, highest / 100), float(highest)],
+            waits.tolist(),
+            [list(pair) for pair in lost.items()],
+            [_gain(*each) for each in zip(marks, positive, sizes, strict=True)],
+            events,
         )
 
     @cached_property
@@ -131,6 +198,7 @@ class Scaler:
         duration_tick = self.ticks[0] if self.schema.timed else self.unit
         times = np.array([self.shortest, self.window, self.week, self.grid, duration_tick])
         values = [np.log(self.unit), *(times / self.unit), self.center, self.spread, self.largest]
+        values += [self.gain, self.periods.length / self.unit, self.rates, self.waits]
         return Scales(*(np.asarray(value, real()) for value in values))
 
     @property
@@ -190,21 +258,45 @@ class Scaler:
             rows.append(np.where(codes < 0, np.nan, codes)[log.category])
         return np.array(rows, real()).reshape(len(rows), len(log))
 
-    def traits(self, log: Log) -> np.ndarray:
+    def traits(self, players: Log | Profile) -> np.ndarray:
         """(traits, players): how long after the log began a player came, and their attributes."""
+        first, _, attributes = Profile.of(players) if isinstance(players, Log) else players
+        waited = np.clip((first - self.opened) / self.window, 0, 1)
+        rows = [np.log1p(50 * waited) / 2 - 1] * self.arrivals + self._attributes(attributes)
+        return np.array(rows, real()).reshape(len(rows), len(first))
+
+    def cohort(self, profile: Profile) -> Cohort:
+        """When the players came. Those who are first seen as the log opens may be far older."""
+        joined, opened = self.periods.index(profile.first), self.periods.index(self.opened)
+        installed = self.periods.index(np.fmin(profile.installed, profile.first))
+        waited, unknown = np.maximum(joined - opened, 0), np.isnan(profile.installed)
+        rows = [np.where(unknown, np.exp(-waited / x), installed < opened) for x in _OPENING]
+        rows += [np.exp(np.minimum(joined, 0) / x) for x in _LATELY]
+        rows += self._attributes(profile.attributes)
+        return Cohort(joined, installed, np.array(rows, real()))
+
+    def after(self, start: np.ndarray) -> np.ndarray:
+        """The elapsed time from which another activity may follow one that starts at `start`."""
+        return self.periods.index(start) + 1.0 if self.schema.once else self.periods.elapsed(start)
+
+    def shifts(self, log: Log, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each player's audience group, and events' (quantities, groups, periods) shifts."""
+        if self.events is None or log.calendar is None:
+            return np.zeros(len(log.players), int), np.zeros((1 + len(self.ticks), 1, len(index)))
+        group, reached = log.calendar.audiences(log)
+        return group, self.events.shifts(log.calendar, reached, self.periods, index)[:, :, 0]
+
+    def _attributes(self, attributes: pd.DataFrame) -> list[np.ndarray]:
         rows = []
-        if self.arrivals:
-            waited = np.clip((log.start[log.offsets[:-1]] - self.opened) / self.window, 0, 1)
-            rows.append(np.log1p(50 * waited) / 2 - 1)
         for name, known in self.attributes.items():
-            column = log.attributes[name]
+            column = attributes[name]
             if "levels" in known:
                 rows += [column.astype(str).to_numpy() == level for level in known["levels"]]
             else:
                 numbers = pd.to_numeric(column, errors="coerce").to_numpy(float)
                 standard = np.clip((numbers - known["center"]) / known["spread"], -4, 4)
                 rows += [np.nan_to_num(standard), np.isnan(standard)]
-        return np.array(rows, real()).reshape(len(rows), len(log.players))
+        return rows
 
     def calendar(self, calendar: Calendar | None) -> tuple[np.ndarray, np.ndarray]:
         """Distinct times and their (marks, times) standardised marks, NaN where unknown."""
@@ -233,7 +325,37 @@ class Scaler:
         }
         schema["marks"] = tuple(Mark(*mark) for mark in schema["marks"])
         settings = settings | {"schema": Schema(**schema), "clock": Clock(**settings["clock"])}
+        settings["periods"] = Periods(**settings["periods"])
+        settings["events"] = settings["events"] and EventEffects(**settings["events"])
         return cls(**settings)
+
+
+def _gain(mark: Mark, positive: float, log_sizes: np.ndarray) -> float:
+    """The inverse slope of the mark's log mean in its hurdle's logit, or in its law's centre."""
+    if mark.sparse:
+        return 1 / (1 - positive)
+    mean = float(np.exp(log_sizes).mean())
+    return 1.0 if mark.law == "log-normal" else mean / max(mean - 1, 0.25)
+
+
+def _counts_periods(log: Log, periods: Periods) -> bool:
+    """Whether the log has counts to learn from, which sequences cut at their last event lack."""
+    last = log.offsets[1:] - 1
+    ends = log.start[last] + (0 if log.duration is None else np.nan_to_num(log.duration[last]))
+    cut_short = (log.until <= log.clock.tick_end(ends)) & (log.until < log.end)
+    return cut_short.mean() < 0.5 and log.end - log.start.min() >= _FEWEST_PERIODS * periods.length
+
+
+def _renewals(log: Log, periods: Periods) -> np.ndarray:
+    """The shares of gaps up to a billing cycle: three lengths that stand far above those around."""
+    gaps = np.diff(periods.index(log.start))[np.diff(log.owner) == 0]
+    counts = np.bincount(gaps, minlength=_CYCLES[1] + 5)
+    near, around = (np.convolve(counts, np.ones(width), "same") for width in (3, 7))
+    lengths = np.arange(*_CYCLES)
+    peak = lengths[near[lengths].argmax()]
+    if near[peak] < max(0.2 * counts[1:].sum(), 3 * (around - near)[peak], 20):
+        return np.zeros(0)
+    return (counts[1 : peak + 3] + 0.1) / counts[1 : peak + 3].sum()
 
 
 def _prerequisite(columns: list[np.ndarray]) -> int:
@@ -259,8 +381,9 @@ def _describe(column: pd.Series) -> dict[str, Any]:
 
 
 def _merged(calendar: Calendar) -> tuple[np.ndarray, np.ndarray]:
-    """Tied events as one: the mean of each mark, and the log of how many they are."""
-    tied = pd.DataFrame(calendar.marks).groupby(calendar.time)
+    """The events that reach everyone, with ties as one: mean marks, and the log of their number."""
+    everyone = ~np.isin(np.arange(len(calendar)), calendar.audience.index)
+    tied = pd.DataFrame(calendar.marks[everyone]).groupby(calendar.time[everyone])
     sizes = tied.size()
     return sizes.index.to_numpy(float), np.vstack([tied.mean().to_numpy(float).T, np.log(sizes)])
 

@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.storage import Stored
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.engine import player_effects
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
-from gamedyn_jax.engagement.fitted.anchor import Anchor
+from gamedyn_jax.engagement.fitted import migrations
 from gamedyn_jax.engagement.process.likelihood import Parameters
 from gamedyn_jax.engagement.process.network.network import weight_shapes
 from gamedyn_jax.engagement.process.schema import Player
 from gamedyn_jax.engagement.process.spec import Spec
 
-_ARRAYS = ("trained_until", "effects", "prior", "drift")
+_ARRAYS = ("trained_until", "effects", "prior", "wander")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,8 @@ class Fitted:
     """(behaviours, players)"""
     prior: np.ndarray
     """(behaviours,) standard deviations of the effects."""
-    drift: np.ndarray
-    """The population's residuals by period; see `drift.residuals`."""
-    anchor: Anchor
+    wander: np.ndarray
+    """(2, quantities): that of activities, then that of each mark per activity."""
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -110,19 +110,19 @@ class Fitted:
             "players": self.players.tolist(),
         }
         arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return settings, arrays | storage_names(weights | {"anchor": self.anchor})
+        return settings, arrays | storage_names(weights)
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        """The inverse of `stored`."""
+    def restore(cls, stored: Stored) -> Self:
+        """The inverse of `stored`, in this release or an earlier one."""
+        settings, arrays = migrations.model(stored)
         spec, scaler = Spec(**settings["spec"]), Scaler.from_settings(settings["scaler"])
         weights = from_storage_names(weight_shapes(spec, scaler.schema), arrays)
         own = {name: arrays[name] for name in _ARRAYS} | {
             "effects": arrays["effects"].astype(real())
         }
-        anchor = Anchor(*(arrays[f"anchor.{name}"] for name in Anchor._fields))
         players = np.array(settings["players"], str)
-        return cls(Engine(spec, scaler, weights), players, anchor=anchor, **own)
+        return cls(Engine(spec, scaler, weights), players, **own)
 
 
 def _name(path: tuple[Any, ...]) -> str:

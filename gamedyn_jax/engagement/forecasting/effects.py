@@ -1,50 +1,33 @@
-"""What single events and whole calendars do to later engagement (Appendix H)."""
+"""What single events do to later engagement (Appendix H)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core import devices
-from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.progress import progress_bar
-from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.data.outside_events import Calendar
 from gamedyn_jax.engagement.data.resolution import id_hashes
-from gamedyn_jax.engagement.engine import packing, replay
+from gamedyn_jax.engagement.engine import counting, packing, replay
 from gamedyn_jax.engagement.engine.packing import Position
 from gamedyn_jax.engagement.engine.replay import Engine
+from gamedyn_jax.engagement.engine.scaling import Profile
 from gamedyn_jax.engagement.fitted.fitted import Fitted
-from gamedyn_jax.engagement.fitted.state import State
 from gamedyn_jax.engagement.forecasting import summing
-from gamedyn_jax.engagement.forecasting.forecast import extent
-from gamedyn_jax.engagement.forecasting.reweighting import resampling
-from gamedyn_jax.engagement.forecasting.rollout import Futures, Rollout, Side
+from gamedyn_jax.engagement.forecasting.futures import (
+    Futures,
+    Settings,
+    Side,
+    audiences,
+    ordinary,
+    start_of,
+)
+from gamedyn_jax.engagement.forecasting.rollout import Rollout
 from gamedyn_jax.engagement.process.schema import ACTIVITY, OUTSIDE, Player
-
-
-class WhatIf(NamedTuple):
-    """The change that another calendar makes.
-
-    Each frame has `baseline`, `change`, the 90% interval `low` to `high` of the change over
-    simulated futures, and `error`, the Monte Carlo standard error of `change`.
-    """
-
-    totals: pd.DataFrame
-    daily: pd.DataFrame
-    segments: pd.DataFrame
-
-    def __repr__(self) -> str:
-        facts = {
-            row.quantity: f"{row.change:+,.1f} (90%: {row.low:+,.1f} to {row.high:+,.1f})"
-            for row in self.totals.itertuples()
-        }
-        return as_text("What if", facts)
 
 
 class Selection(NamedTuple):
@@ -53,6 +36,7 @@ class Selection(NamedTuple):
     kind: str | None
     players: Sequence[Any] | None
     share: float
+    shared_numbers: bool = True
 
     def rows(self, block: Log, stream: packing.Stream, seed: int) -> np.ndarray:
         """The chosen rows: never a first activity, nor a session that is still running."""
@@ -90,11 +74,51 @@ def _sides(engine: Engine, stream: packing.Stream, cast: Player, chosen: np.ndar
         memory = devices.take(memories, slice(arm * len(chosen), (arm + 1) * len(chosen)))
         until = np.maximum(stream.time[before], stream.entered[row])
         position = Position(stream.entered[row], stream.quiet[row], until)
-        return Side(
-            memory, player, position, np.where(running, stream.time[before], np.nan), omitted
-        )
+        since = np.where(running, stream.time[before], np.nan)
+        return Side(memory, player, position, since, None, omitted)
 
     return [side(0, after, None), side(1, before, np.where(outside, stream.time[chosen], np.nan))]
+
+
+def _futures(
+    fitted: Fitted,
+    block: tuple[Log, packing.Stream, Player],
+    chosen: np.ndarray,
+    span: float,
+    settings: Settings,
+) -> Futures:
+    """The futures with each chosen event and without it."""
+    (log, stream, cast), engine = block, fitted.engine
+    sides, time, player = (
+        _sides(engine, stream, cast, chosen),
+        stream.time[chosen],
+        stream.rows.player[chosen],
+    )
+    group, reach = audiences(fitted, log.calendar, log)
+    if engine.schema.levels:
+        # Each outside event that is left out makes a variant of its player's audience group.
+        outside = stream.rows.kind[chosen] == OUTSIDE
+        pairs, place = np.unique(
+            [group[player[outside]], time[outside]], axis=1, return_inverse=True
+        )
+        without = group[player].copy()
+        without[outside] = len(reach) + place.ravel()
+        if log.calendar is not None and outside.any():
+            kept = log.calendar.time != pairs[1, :, None]
+            reach = np.vstack([reach, reach[pairs[0].astype(int)] & kept])
+        rows = np.maximum.accumulate(stream.activity)[chosen] + 1
+        at, profile = engine.scaler.periods.elapsed(time), Profile.of(log).take(player)
+        at = np.ceil(at) - 1e-9 if engine.schema.once else at
+        both = (np.tile(player, 2), np.tile(at, 2), np.append(rows, rows - ~outside))
+        shares = np.split(counting.shares_at(engine, log, *both), 2, axis=1)
+        for arm, variant in enumerate((group[player], without)):
+            sides[arm] = sides[arm]._replace(
+                start=start_of(engine.scaler, shares[arm], profile, time, variant)
+            )
+    times = np.array([time.min(), time.max() + span])
+    scenarios = ordinary(fitted, times, [(log.calendar, reach)], 1, None)
+    keys = _keys(log, stream, chosen)
+    return Futures(sides, [log.calendar] * 2, time, time + span, keys, scenarios, *settings)
 
 
 def _differences(
@@ -131,15 +155,13 @@ def event_effects(
     log: Log,
     horizon: float,
     selection: Selection,
-    paths: int,
-    seed: int,
-    shared: bool,
+    *,
+    settings: Settings,
     progress: bool,
-    workers: Workers,
 ) -> pd.DataFrame:
     """EC.10 for the selected events, counting only activities after the event."""
     engine, names = fitted.engine, summing.quantities(fitted.engine.schema)
-    paths, seed = check_count("paths", paths, least=2), check_count("seed", seed, least=0)
+    check_count("paths", settings.paths, least=2)
     if selection.kind not in (None, "activity", "outside") or not 0 < selection.share <= 1:
         raise InputError(
             "Give kind=None, 'activity' or 'outside', and a share above 0 and up to 1."
@@ -153,21 +175,16 @@ def event_effects(
     with progress_bar(100, "Simulating effects", progress) as bar:
         for players, block in packing.blocks(log):
             stream = packing.stream(block, engine.scaler, engine.spec)
-            chosen = selection.rows(block, stream, seed)
+            chosen = selection.rows(block, stream, settings.seed)
             if not len(chosen):
                 continue
             time, activity = stream.time[chosen], stream.activity[chosen]
-            futures = Futures(
-                _sides(engine, stream, devices.take(cast, players), chosen),
-                [log.calendar] * 2,
-                time,
-                time + horizon,
-                _keys(block, stream, chosen),
-                paths,
-                seed,
-                workers=workers,
+            own = block, stream, devices.take(cast, players)
+            futures, weight = (
+                _futures(fitted, own, chosen, horizon, settings),
+                100 * len(block) / len(log),
             )
-            mean, error = _differences(engine, futures, shared, bar, 100 * len(block) / len(log))
+            mean, error = _differences(engine, futures, selection.shared_numbers, bar, weight)
             columns = {
                 "player": block.players[stream.rows.player[chosen]],
                 "time": log.clock.show(np.where(activity >= 0, block.start[activity], time)),
@@ -179,65 +196,3 @@ def event_effects(
     if not frames:
         raise InputError("No event is selected. First activities and open sessions have no effect.")
     return pd.concat(frames, ignore_index=True)
-
-
-def _future_of(other: Calendar | None, state: State) -> Calendar:
-    """The state's past events, then those of `other` that come after, with marks known ahead."""
-    assert state.calendar is not None
-    now, own = float(state.until.max()), state.calendar
-    time, marks = own.time[own.time < now], own.marks[own.time < now]
-    if other is not None:
-        other = other.on(state.clock).cut(now)
-        frame = pd.DataFrame(other.marks, columns=list(other.names)).reindex(
-            columns=list(own.names)
-        )
-        time = np.append(time, other.time[other.time >= now])
-        marks = np.vstack([marks, frame.to_numpy()[other.time >= now]])
-    return replace(own, time=time, marks=marks)
-
-
-def what_if(
-    fitted: Fitted,
-    state: State,
-    futures: Futures,
-    other: Calendar | None,
-    codes: np.ndarray,
-    labels: pd.Index,
-) -> WhatIf:
-    """Simulate `futures` under their own calendar and under `other`, with shared random numbers."""
-    engine = fitted.engine
-    if engine.schema.outside is None:
-        raise InputError(
-            "The model was fitted without a calendar. Give one to `read_log`, and refit."
-        )
-    if other is not None and not isinstance(other, Calendar):
-        raise InputError("Give a calendar from `read_calendar`, or None for no future events.")
-    check_count("paths", futures.paths, least=2)
-    calendars = [state.calendar, _future_of(other, state)]
-    futures = futures._replace(sides=[*futures.sides] * 2, calendars=calendars)
-    edges = state.clock.day_edges(*extent(futures))
-    anchored = resampling(fitted, state, futures)
-    sums = np.moveaxis(
-        summing.by_group(Rollout(engine, futures), edges, codes, len(labels), anchored), 0, -2
-    )
-    quantity = pd.Index(summing.quantities(engine.schema), name="quantity")
-    day = pd.Index(state.clock.show(edges[:-1]), name="day")
-
-    def frame(arms: np.ndarray, *levels: pd.Index) -> pd.DataFrame:
-        baseline, changed = arms.reshape(2, -1, futures.paths)
-        change, low, high = summing.interval(changed - baseline)
-        error = (changed - baseline).std(-1, ddof=1) / np.sqrt(futures.paths)
-        columns = {
-            "baseline": baseline.mean(-1),
-            "change": change,
-            "low": low,
-            "high": high,
-            "error": error,
-        }
-        return pd.DataFrame(columns, pd.MultiIndex.from_product([*levels, quantity])).reset_index()
-
-    return WhatIf(
-        frame(sums.sum((1, 2))),
-        frame(sums.sum(1), day),
-        frame(sums.sum(2), labels.rename("segment")),
-    )

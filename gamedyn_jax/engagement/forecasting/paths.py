@@ -15,16 +15,11 @@ from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.engine import packing
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.fitted.fitted import Fitted
-from gamedyn_jax.engagement.fitted.state import State, state_of
-from gamedyn_jax.engagement.forecasting import forecast
-from gamedyn_jax.engagement.forecasting.rollout import (
-    NOT_FINITE,
-    Block,
-    Futures,
-    Rollout,
-    Rounds,
-    most_jobs,
-)
+from gamedyn_jax.engagement.fitted.state import State
+from gamedyn_jax.engagement.fitted.updating import state_of
+from gamedyn_jax.engagement.forecasting.futures import Futures, Settings, futures_of
+from gamedyn_jax.engagement.forecasting.rollout import NOT_FINITE, Block, Rollout, Rounds
+from gamedyn_jax.engagement.process.counts import most_jobs
 from gamedyn_jax.engagement.process.simulation import Drawn
 
 
@@ -112,9 +107,8 @@ def _with_first(first: Log, later: pd.DataFrame, paths: int) -> pd.DataFrame:
     return both.iloc[order].reset_index(drop=True)
 
 
-def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: int) -> pd.DataFrame:
+def again(fitted: Fitted, log: Log, horizon: Any, settings: Settings) -> pd.DataFrame:
     """The log simulated anew from each player's first activity, as in Appendix E."""
-    paths, seed, most = forecast.checked_sizes(paths, seed, most)
     cast, first = fitted.cast(log, None), _first_activities(log)
     end = (
         log.until
@@ -122,8 +116,8 @@ def again(fitted: Fitted, log: Log, horizon: Any, paths: int, seed: int, most: i
         else first.start + fitted.engine.scaler.horizon(log.clock, horizon)
     )
     state = state_of(fitted, first, cast)
-    futures = forecast.futures_of(state, end, paths, seed, None, most)
-    return _with_first(first, activities(fitted.engine, state, futures), paths)
+    futures = futures_of(fitted, state, end, settings, uncertain=False)
+    return _with_first(first, activities(fitted.engine, state, futures), settings.paths)
 
 
 def comparison(log: Log, simulated: pd.DataFrame) -> pd.DataFrame:

@@ -3,64 +3,29 @@
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from scipy.special import ndtri
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.errors import FitError
-from gamedyn_jax.core.sharding import ALONE, Workers
-from gamedyn_jax.engagement.data.outside_events import Calendar
-from gamedyn_jax.engagement.engine.packing import Position
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import real
-from gamedyn_jax.engagement.process import simulation
-from gamedyn_jax.engagement.process.network.network import Memory
-from gamedyn_jax.engagement.process.schema import Event, Player
-from gamedyn_jax.engagement.process.simulation import Arm, Drawn, Lanes, Queue, Span, Status, World
+from gamedyn_jax.engagement.forecasting.futures import Futures
+from gamedyn_jax.engagement.forecasting.world import Tables, tables
+from gamedyn_jax.engagement.process import counts, simulation
+from gamedyn_jax.engagement.process.schema import Event
+from gamedyn_jax.engagement.process.simulation import Arm, Drawn, Due, Lanes, Queue, Span, Status
 
-MOST_ACTIVITIES = 10_000
-"""The default cap on one path's activities."""
 NOT_FINITE = "The simulation went non-finite: the model's parameters are not usable."
-_SCENARIOS = 256
 _JOBS_PER_THREAD = 1 << 14
 _OVERLAP = 3
 """Blocks that may run at once, so that lanes do not wait for a block's longest path."""
-
-
-class Side(NamedTuple):
-    """One arm of every start. Starts are on the last axes."""
-
-    memory: Memory
-    player: Player
-    position: Position
-    running: np.ndarray
-    """When a session of unknown length started, or NaN."""
-    omitted: np.ndarray | None = None
-    """The time of an outside event that does not happen, or NaN."""
-
-
-class Futures(NamedTuple):
-    """What to simulate: `paths` futures of each start, from `origin` to `end`."""
-
-    sides: Sequence[Side]
-    calendars: Sequence[Calendar | None]
-    origin: np.ndarray
-    end: np.ndarray
-    keys: np.ndarray
-    """A start's random numbers depend on its key and the seed alone."""
-    paths: int
-    seed: int
-    shocks: np.ndarray | None = None
-    """The shifts that all starts share within a path, from `drift.shocks`."""
-    most: int = MOST_ACTIVITIES
-    workers: Workers = ALONE
 
 
 class Jobs(NamedTuple):
@@ -85,127 +50,72 @@ Rounds = Iterator[tuple[Block, Drawn | None]]
 """Rounds that hold some of a block's paths, and None once it has ended. Blocks overlap."""
 
 
-def most_jobs() -> int:
-    """How many paths a device takes at once, so memory does not grow as players times paths."""
-    return devices.lanes(cpu=1 << 17, accelerator=1 << 22)
-
-
 def _queue_size() -> int:
     return devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 17)
 
 
-def _scenario_marks(times: np.ndarray, marks: np.ndarray, seed: int) -> np.ndarray:
-    """(marks, scenarios, events), with unknown marks copied from random events that have them all.
-
-    The draw depends on the event's time, so two calendars agree on the events that they share.
-    """
-    known = np.flatnonzero(~np.isnan(marks).any(0))
-    if not len(known):
-        return np.repeat(np.nan_to_num(marks)[:, None], _SCENARIOS, axis=1)
-    salts = np.random.default_rng(seed).integers(1 << 63, size=(_SCENARIOS, 1), dtype=np.uint64)
-    draws = pd.util.hash_array((times.view(np.uint64) ^ salts).ravel()) % np.uint64(len(known))
-    donors = marks[:, known[draws.reshape(_SCENARIOS, -1)]]
-    return np.where(np.isnan(marks[:, None]), donors, marks[:, None])
+def _usual_cells() -> int:
+    return devices.lanes(cpu=1 << 23, accelerator=1 << 28)
 
 
-def _shocks(futures: Futures, rows: int) -> np.ndarray:
-    """Normal quantiles in random order, so that the shared error adds no noise to means."""
-    count = min(futures.paths, _SCENARIOS)
-    mean, spread = np.zeros((2, rows, 1)) if futures.shocks is None else futures.shocks[..., None]
-    quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (rows, 1))
-    shuffled = np.random.default_rng(futures.seed).permuted(quantiles, axis=1)
-    shuffled[-1] = shuffled[0]  # What brings lapsed players back keeps the others busy too.
-    shifts = spread * shuffled
-    # A spread in log intensity must not raise the mean intensity.
-    shifts[[0, -1]] -= np.log(np.exp(shifts[[0, -1]]).mean(1, keepdims=True))
-    return devices.pad((mean + shifts).astype(real()), _SCENARIOS)
-
-
-def timing_shocks(futures: Futures) -> np.ndarray:
-    """(paths,) shifts of the timing logit."""
-    rows = 1 if futures.shocks is None else futures.shocks.shape[1]
-    return np.resize(_shocks(futures, rows)[0], futures.paths)
-
-
-def _world(engine: Engine, futures: Futures, base: float) -> tuple[World, list[np.ndarray]]:
-    """The shared tables, and for each arm the places of every start's next and omitted events."""
-    times: list[np.ndarray] = []
-    marks, upcoming = [], []
-    for side, calendar in zip(futures.sides, futures.calendars, strict=True):
-        own, values = engine.scaler.calendar(calendar)
-        first, last = np.searchsorted(
-            own, [side.position.until.min(), max(futures.end.max(), side.position.until.max())]
-        )
-        drawn = _scenario_marks(own, values, futures.seed)[..., first:last]
-        own = own[first:last]
-        omitted = np.full(len(futures.origin), np.nan) if side.omitted is None else side.omitted
-        places = sum(x.size for x in times) + np.searchsorted(own, [side.position.until, omitted])
-        places[1, np.isnan(omitted)] = -1
-        upcoming.append(places.astype(np.int32))
-        times.append(np.append((own - base) / engine.scaler.unit, np.inf).astype(real()))
-        marks.append(devices.pad(drawn, len(own) + 1))
-    size = max(devices.bucket(sum(map(len, times))), 256)
-    world = World(
-        devices.pad(devices.join(times), size, mode="edge"),
-        devices.pad(devices.join(marks), size),
-        _shocks(futures, len(engine.schema.behaviours) + 1),
-    )
-    return world, upcoming
-
-
-def _queue(
-    engine: Engine,
-    futures: Futures,
-    upcoming: list[np.ndarray],
-    starts: np.ndarray,
-    first: int,
-    base: float,
-) -> Queue:
-    origin = futures.origin[starts]
+def _arms(engine: Engine, futures: Futures, known: Tables, starts: np.ndarray) -> tuple[Arm, Span]:
+    origin, arms = futures.origin[starts], []
 
     def span(length: np.ndarray) -> np.ndarray:
         return (length / engine.scaler.unit).astype(real())
 
-    arms = []
-    for side, following in zip(futures.sides, upcoming, strict=True):
-        side = devices.take(side, starts)
+    for side, following in zip(futures.sides, known.upcoming, strict=True):
+        side, none = devices.take(side, starts), np.zeros(len(starts), np.int32)
         arm = Arm(
             side.memory,
             side.player,
             span(origin - side.position.entered),
             span(origin - side.position.quiet),
             np.nan_to_num(span(origin - side.running), nan=-1),
-            *following[:, starts],
+            following[0, starts],
+            following[1, starts],
+            none if side.start is None else side.start.variant,
         )
         arms.append(devices.pad(arm, _queue_size()))
     spans = Span(
-        span(origin - base),
+        span(origin - known.origin),
         engine.scaler.phase(origin),
         span(futures.end[starts] - origin),
         futures.keys[starts].astype(np.uint32),
+        none if side.start is None else side.start.period - np.int32(futures.scenarios.base),
+        none > 0 if side.start is None else side.start.rank >= 0,
     )
-    sizes = np.array(
-        [[first], [first + len(starts) * futures.paths], [futures.paths], [futures.most]], np.int32
-    )
-    return Queue(devices.join(arms), devices.pad(spans, _queue_size()), *sizes)
+    return devices.join(arms), devices.pad(spans, _queue_size())
 
 
-def _idle(queue: Queue, engine: Engine, arms: int) -> Lanes:
+def _idle(like: tuple[Arm, Span], engine: Engine, arms: int) -> Lanes:
     """Lanes that are all waiting for their first path."""
     paths = devices.lanes(cpu=2 * devices.LANES, accelerator=1 << 16) // arms
 
     def zeros(like: Any, width: int) -> Any:
         return jax.tree.map(lambda x: np.zeros((*x.shape[:-1], width), x.dtype), like)
 
-    arm, span = zeros(queue.arms, arms * paths), zeros(queue.spans, paths)
+    arm, span = zeros(like[0], arms * paths), zeros(like[1], paths)
     count, number = np.zeros(paths, np.int32), arm.age
     values, outside = (
         np.zeros((rows, len(number)), real())
         for rows in (engine.schema.columns, len(engine.scaler.outside))
     )
-    pending = Event(arm.upcoming, number, number, number, number, values, outside)
-    clocks = (count == 0, span.origin, count, count)
-    return Lanes(arm, span, count, *clocks, number, number, pending, number, count[:1])
+    return Lanes(
+        arm=arm,
+        span=span,
+        job=count,
+        finished=count == 0,
+        time=span.origin,
+        rounds=count,
+        activities=count,
+        stalled=count > 0,
+        due=Due(arm.upcoming, arm.upcoming, arm.upcoming),
+        previous=number,
+        pending=Event(arm.upcoming, number, number, number, number, values, outside),
+        remaining=number,
+        taken=count[:1],
+    )
 
 
 class Rollout:
@@ -218,11 +128,12 @@ class Rollout:
         self.events = 0
         self.excess = 0.0
         """The largest ratio of intensity to thinning bound that was met."""
-        self.base = float(futures.origin.min())
+        self._tables = known = tables(engine, futures)
+        self.base = known.origin
         """The time from which the simulator counts."""
-        world, self._upcoming = _world(engine, futures, self.base)
-        seed = np.uint32(futures.seed % (1 << 32))
-        self._shared = self.workers.copy((engine.weights, world, seed, engine.scaler.scales))
+        seed, scales = np.uint32(futures.seed % (1 << 32)), engine.scaler.scales
+        self._shared = self.workers.copy((engine.weights, known.world, seed, scales))
+        self._conditions = self.workers.copy(known.conditions)
         self.lock = threading.Lock()
         """Guards what the threads of `run` add to."""
         self._stopped = False
@@ -236,7 +147,9 @@ class Rollout:
         order = np.argsort(-self.futures.sides[0].memory.summaries.activities, kind="stable")
         worthwhile = min(len(order), len(order) * self.futures.paths // _JOBS_PER_THREAD)
         count = 1 if self.workers.devices else int(np.clip(worthwhile, 1, devices.threads()))
-        shares = [self._rounds(self._blocks(order[i::count], jobs)) for i in range(count)]
+        each, apart = self._layout(jobs)
+        blocks = (self._blocks(order[i::count], each, apart) for i in range(count))
+        shares = [self._rounds(own, _OVERLAP * apart) for own in blocks]
         try:
             parts = devices.side_by_side(consume, shares)
         finally:
@@ -249,17 +162,21 @@ class Rollout:
             )
         return [result for part in parts for result in part]
 
-    def _rounds(self, waiting: deque[Block]) -> Rounds:
-        engine, workers, (weights, world, seed, scales) = self.engine, self.workers, self._shared
+    def _rounds(self, waiting: deque[Block], stride: int) -> Rounds:
+        engine, workers = self.engine, self.workers
         running, lanes, drained = deque[Block](), None, True
+        cells = self._cells(stride) * workers.size
+        table = jnp.zeros(cells, jnp.int32, device=workers.divided(1))
         turn: Any = self.lock  # Threads take their first calls in turn, so that only one compiles.
         while (waiting or running) and not self._stopped:
-            if waiting and drained and len(running) < _OVERLAP:
-                running.append(waiting.popleft())
-                lanes, queue = self._queued(running[-1], lanes)
             with turn:
+                if waiting and drained and len(running) < _OVERLAP:
+                    running.append(waiting.popleft())
+                    lanes, queue = self._queued(running[-1], lanes, table, stride)
+                    table = queue.table
+                own = lanes, queue
                 lanes, drawn, status = simulation.run(
-                    weights, lanes, queue, world, seed, engine.spec, workers, engine.schema, scales
+                    own, self._shared, engine.spec, workers, engine.schema
                 )
             turn = nullcontext()
             yield from ((block, drawn) for block in running)
@@ -268,27 +185,62 @@ class Rollout:
             while len(running) > (not drained) and not running[0].jobs.holds(status.running).any():
                 yield running.popleft(), None
 
-    def _blocks(self, order: np.ndarray, jobs: int) -> deque[Block]:
-        each = int(np.clip(jobs // self.futures.paths, 1, _queue_size()))
-        size, jobs = each * self.workers.size, each * self.futures.paths
-        parts = np.split(order, range(size, len(order), size))
-        ranges = cycle(Jobs(i * jobs, (i + 1) * jobs) for i in range(_OVERLAP))
+    def _cells(self, stride: int) -> int:
+        """The size of a device's table of counts: the usual one, unless one start needs more."""
+        needed = len(self.futures.sides) * self._tables.periods * stride
+        return max(devices.bucket(needed), _usual_cells()) if needed else 1
+
+    def _layout(self, jobs: int) -> tuple[int, int]:
+        """The starts in a device's block, and the distance between two blocks' first jobs."""
+        paths = self.futures.paths
+        spare = -(-counts.chunk() // paths) * paths
+        if periods := self._tables.periods * len(self.futures.sides):
+            jobs = min(jobs, _usual_cells() // (_OVERLAP * periods) - spare)
+        each = int(np.clip(min(jobs, counts.most_jobs()) // paths, 1, _queue_size()))
+        return each, each * paths + spare
+
+    def _blocks(self, order: np.ndarray, each: int, apart: int) -> deque[Block]:
+        parts = np.split(
+            order, range(each * self.workers.size, len(order), each * self.workers.size)
+        )
+        ranges = cycle(
+            Jobs(i * apart, i * apart + each * self.futures.paths) for i in range(_OVERLAP)
+        )
         return deque(map(Block, parts, ranges))
 
-    def _queued(self, block: Block, lanes: Lanes | None) -> tuple[Lanes, Queue]:
+    def _queued(
+        self, block: Block, lanes: Lanes | None, table: Any, stride: int
+    ) -> tuple[Lanes, Queue]:
         """The block's queues, and the lanes ready to take from them."""
-        engine, futures, workers = self.engine, self.futures, self.workers
-        shares = (block.starts[device :: workers.size] for device in range(workers.size))
-        queues = [
-            _queue(engine, futures, self._upcoming, own, block.jobs.first, self.base)
+        engine, futures, workers, first = self.engine, self.futures, self.workers, block.jobs.first
+        shares = [block.starts[device :: workers.size] for device in range(workers.size)]
+        parts = [_arms(engine, futures, self._tables, own) for own in shares]
+        sizes = [
+            [first, len(own) * futures.paths, futures.paths, self._tables.periods, stride]
             for own in shares
         ]
-        queue = workers.split(devices.join(queues))
+        most, none = np.full(workers.size, futures.most, np.int32), np.zeros(workers.size, np.int32)
+        (arms, spans), sizes, most, none = workers.split(
+            (devices.join(parts), np.array(sizes, np.int32).T, most, none)
+        )
+        if engine.schema.levels:
+            own = [(side.start, side.player.effects[0]) for side in futures.sides]
+            starts = [
+                devices.pad(devices.take(x, part), _queue_size()) for part in shares for x in own
+            ]
+            start, effect = workers.split(devices.join(starts))
+            order = counts.Order(start, effect, spans.key, sizes)
+            weights, _, seed, scales = self._shared
+            shared = weights["chain"], self._conditions, seed, scales
+            table, jobs, count = counts.draw(table, order, shared, workers, engine.schema)
+        else:
+            every = np.tile(first + np.arange(counts.most_jobs(), dtype=np.int32), workers.size)
+            jobs, count = workers.split(every), sizes[1]
         if lanes is None:
             lanes = workers.split(
-                devices.join([_idle(queues[0], engine, len(futures.sides))] * workers.size)
+                devices.join([_idle(parts[0], engine, len(futures.sides))] * workers.size)
             )
-        return lanes._replace(next_job=queue.first), queue
+        return lanes._replace(taken=none), Queue(arms, spans, sizes, most, table, jobs, count)
 
     def _counted(self, status: Status) -> Status:
         if not np.isfinite(status.excess).all():

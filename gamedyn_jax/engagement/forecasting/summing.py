@@ -16,16 +16,11 @@ from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.core.sharding import Workers
+from gamedyn_jax.engagement.data.outcomes import LEVEL
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
-from gamedyn_jax.engagement.forecasting.rollout import (
-    NOT_FINITE,
-    Block,
-    Futures,
-    Jobs,
-    Rollout,
-    Rounds,
-    most_jobs,
-)
+from gamedyn_jax.engagement.forecasting.futures import Futures
+from gamedyn_jax.engagement.forecasting.rollout import NOT_FINITE, Block, Jobs, Rollout, Rounds
+from gamedyn_jax.engagement.process.counts import most_jobs
 from gamedyn_jax.engagement.process.schema import Schema
 from gamedyn_jax.engagement.process.simulation import Drawn
 
@@ -48,10 +43,18 @@ def _ticks(scaler: Scaler) -> np.ndarray:
     return np.pad(scaler.ticks, (1, others), constant_values=1)
 
 
-def interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and the central 90% interval over the last axis."""
-    low, high = np.quantile(draws, [0.05, 0.95], axis=-1, method="inverted_cdf")
+def interval(draws: np.ndarray, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and the central interval over the last axis."""
+    shares = np.round([(1 - level) / 2, (1 + level) / 2], 12)
+    low, high = np.quantile(draws, shares, axis=-1, method="inverted_cdf")
     return draws.mean(-1), low, high
+
+
+def wide(names: list[str], draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """Columns x, x_low and x_high for each of `names`, which label the first axis of `draws`."""
+    mean, low, high = interval(draws, level)
+    parts = (("", mean), ("_low", low), ("_high", high))
+    return {name + end: values[i] for i, name in enumerate(names) for end, values in parts}
 
 
 class Population:
@@ -75,19 +78,6 @@ class Population:
         return np.moveaxis(self._rollout.futures.workers.total(self._cells) * self._ticks, -1, 0)
 
 
-class Choice(NamedTuple):
-    """Which paths stand for each start."""
-
-    sources: np.ndarray
-    """(starts, paths): the path to copy into each place."""
-    scales: np.ndarray
-    """(quantities, starts): what the copies are multiplied by."""
-
-
-Resampling = Callable[[np.ndarray, np.ndarray], Choice]
-"""Chooses from starts and their (quantities, starts, paths) sums in the first arm."""
-
-
 class _Shape(NamedTuple):
     """The size of one device's cells."""
 
@@ -95,6 +85,7 @@ class _Shape(NamedTuple):
     jobs: int
     days: int
     channels: int
+    smooth: bool
 
 
 class _Cells(NamedTuple):
@@ -104,26 +95,21 @@ class _Cells(NamedTuple):
     days: Float[Array, " days"]
 
 
-@devices.compiled("smooth", "shape", hot=True, donate_argnames="cells")
+@devices.compiled("shape", hot=True, donate_argnames="cells")
 def _add(
-    cells: _Cells,
-    drawn: Drawn,
-    jobs: Jobs,
-    edges: Float[Tensor, " days"],
-    smooth: bool,
-    shape: _Shape,
-    workers: Workers,
+    cells: _Cells, drawn: Drawn, shared: tuple[Jobs, Any, Any], shape: _Shape, workers: Workers
 ) -> _Cells:
-    """Count some jobs' activities. `edges` are the days' beginnings."""
+    """Count some jobs' activities. `shared` also holds the days' beginnings and the discount."""
 
-    def add(own: tuple[_Cells, Drawn], shared: tuple[Jobs, Any]) -> tuple[_Cells, None]:
-        (cells, drawn), (jobs, edges) = own, shared
+    def add(own: tuple[_Cells, Drawn], shared: tuple[Jobs, Any, Any]) -> tuple[_Cells, None]:
+        (cells, drawn), (jobs, edges, discount) = own, shared
         lanes, marks = drawn.job.shape[1], drawn.expected.shape[1]
         day = jnp.searchsorted(edges[1:], drawn.origin + drawn.time, "right", method="scan")
         again = (drawn.previous >= 0) & (drawn.origin + drawn.previous >= edges[day])
-        sizes = drawn.expected if smooth else drawn.values
+        sizes = drawn.expected if shape.smooth else drawn.values
         amounts = [jnp.ones_like(drawn.time), *(sizes[:, i] for i in range(marks))]
         amounts += [drawn.values[:, -1] == i for i in range(shape.channels - 2 - marks)]
+        amounts = [amount * jnp.exp(-discount * drawn.time) for amount in amounts]
         arm = jnp.arange(lanes, dtype=jnp.int32)[None] * shape.arms // lanes
         path = arm * shape.jobs + drawn.job - jobs.first
 
@@ -135,33 +121,27 @@ def _add(
         days = counted(cells.days, shape.days * path + day)
         return _Cells(counted(cells.whole, path), days), None
 
-    return workers.each(add, (cells, drawn), (jobs, edges))[0]
+    return workers.each(add, (cells, drawn), shared)[0]
 
 
 @devices.compiled("shape", "size", hot=True)
 def _pooled(
-    cells: Array,
-    moves: Int[Tensor, "2 jobs"],
-    scales: Float[Tensor, "channels jobs"],
-    size: int,
-    shape: _Shape,
-    workers: Workers,
+    cells: Array, target: Int[Tensor, " jobs"], size: int, shape: _Shape, workers: Workers
 ) -> Float[Array, "size days channels"]:
-    """Add the scaled cells of each path in `moves[0]` to the row in `moves[1]`."""
+    """Add the cells of each path to its `target` row."""
 
     def pool(own: tuple[Array, ...], _: Any) -> tuple[None, Array]:
-        cells, (source, target) = own[0].reshape(-1, shape.days, shape.channels), own[1]
+        cells = own[0].reshape(-1, shape.days, shape.channels)
         rows = jnp.zeros((size, *cells.shape[1:]), cells.dtype)
-        scaled = cells[source] * own[2].T[:, None]
-        return None, workers.add(rows.at[target].add(scaled, mode="drop"))
+        return None, workers.add(rows.at[own[1]].add(cells, mode="drop"))
 
-    return workers.each(pool, (cells, moves, scales), None)[1]
+    return workers.each(pool, (cells, target), None)[1]
 
 
-def _shape(futures: Futures, days: int, channels: int) -> _Shape:
+def _shape(futures: Futures, days: int, channels: int, smooth: bool) -> _Shape:
     arms, days = len(futures.sides), 1 if days == 1 else -(-days // 16) * 16
     jobs = most_jobs() * _NUMBERS_PER_JOB // max(days * channels, _NUMBERS_PER_JOB) // arms
-    return _Shape(arms, max(jobs, devices.bucket(futures.paths)), days, channels)
+    return _Shape(arms, max(jobs, devices.bucket(futures.paths)), days, channels, smooth)
 
 
 class _Sheet:
@@ -175,14 +155,12 @@ class _Sheet:
         self._ticks = _ticks(rollout.engine.scaler)
         turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.workers.size)
         self.paths = np.arange(rollout.futures.paths)
-        self._first = np.arange(shape.arms)[:, None, None] * shape.jobs + turn * len(self.paths)
-        """(arms, starts, 1): where each start's first path is, on its own device."""
-        self._places = device * shape.arms * shape.jobs + self._first + self.paths
+        first = np.arange(shape.arms)[:, None, None] * shape.jobs + turn * len(self.paths)
+        self._places = device * shape.arms * shape.jobs + first + self.paths
 
-    def add(self, drawn: Drawn, edges: Any, smooth: bool) -> None:
-        self.cells = _add(
-            self.cells, drawn, self.block.jobs, edges, smooth, self.shape, self.workers
-        )
+    def add(self, drawn: Drawn, edges: Any, discount: Any) -> None:
+        shared = self.block.jobs, edges, discount
+        self.cells = _add(self.cells, drawn, shared, self.shape, self.workers)
 
     def sums(self) -> np.ndarray:
         """(quantities, arms, starts, paths), over the horizon."""
@@ -192,18 +170,17 @@ class _Sheet:
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]
 
-    def pool(self, population: Population, choice: Choice) -> None:
-        """Add the chosen paths to their groups' sums."""
+    def pool(self, population: Population) -> None:
+        """Add the paths to their groups' sums."""
         groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
         arms = self.shape.arms
         rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
         size = devices.bucket(rows.size, 256)
-        moves = np.full((2, self.workers.size * arms * self.shape.jobs), size, np.int32)
-        moves[:, self._places] = self._first + choice.sources, rows[:, group]
-        scales = np.ones((self.shape.channels, moves.shape[1]), real())
-        scales[:-1, self._places] = choice.scales[:, None, :, None]
-        chosen = self.workers.split((moves, scales))
-        pooled = _pooled(self.cells.days, *chosen, size, self.shape, self.workers)
+        target = np.full(self.workers.size * arms * self.shape.jobs, size, np.int32)
+        target[self._places] = rows[:, group]
+        pooled = _pooled(
+            self.cells.days, self.workers.split(target), size, self.shape, self.workers
+        )
         population.add(groups, np.asarray(pooled)[rows])
 
 
@@ -211,29 +188,25 @@ def by_block(
     rollout: Rollout,
     summary: Callable[[np.ndarray], Any],
     population: Population | None = None,
-    resampling: Resampling | None = None,
+    *,
     smooth: bool = False,
+    discount: float = 0.0,
 ) -> list[tuple[np.ndarray, Any]]:
     """Each block's starts, and the `summary` of their (quantities, arms, starts, paths) sums.
 
     With `smooth`, a mark counts as its size times the chance of its hurdle. Means are then less
-    noisy, and spreads too narrow.
+    noisy, and spreads too narrow. `discount` is a continuous rate, in the log's internal time.
     """
     unit = rollout.engine.scaler.unit
     edges = np.zeros(1) if population is None else population.edges[:-1] - rollout.base
-    shape = _shape(rollout.futures, len(edges), len(quantities(rollout.engine.schema)) + 1)
+    shape = _shape(rollout.futures, len(edges), len(quantities(rollout.engine.schema)) + 1, smooth)
     edges = devices.pad(edges / unit, shape.days, constant_values=np.inf)
-    edges = rollout.workers.copy(edges.astype(real()))
+    edges, rate = rollout.workers.copy((edges.astype(real()), np.asarray(discount * unit, real())))
 
     def finished(sheet: _Sheet) -> tuple[np.ndarray, Any]:
-        sums, choice = sheet.sums(), Choice(sheet.paths, np.ones((1, 1)))
-        if resampling:
-            choice = resampling(sheet.block.starts, sums[:, 0])
-            sums = np.take_along_axis(sums, choice.sources[None, None], -1)
-            sums *= choice.scales[:, None, :, None]
         if population is not None:
-            sheet.pool(population, choice)
-        return sheet.block.starts, summary(sums)
+            sheet.pool(population)
+        return sheet.block.starts, summary(sheet.sums())
 
     def consume(rounds: Rounds) -> list[tuple[np.ndarray, Any]]:
         sheets, results = dict[Jobs, _Sheet](), []
@@ -243,31 +216,20 @@ def by_block(
                 continue
             if block.jobs not in sheets:
                 sheets[block.jobs] = _Sheet(rollout, block, shape)
-            sheets[block.jobs].add(drawn, edges, smooth)
+            sheets[block.jobs].add(drawn, edges, rate)
         return results
 
     return rollout.run(shape.jobs, consume)
 
 
-def by_group(
-    rollout: Rollout,
-    edges: np.ndarray,
-    groups: np.ndarray,
-    count: int,
-    resampling: Resampling | None = None,
-) -> np.ndarray:
-    """(quantities, arms, groups, days, paths): the sums of each group of starts, over all hosts."""
+def by_group(rollout: Rollout, edges: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """(channels, arms, groups, days, paths): the sums of each group of starts, over all hosts."""
     population = Population(rollout, edges, groups, count)
-    by_block(rollout, lambda _: None, population, resampling)
-    return population.sums()[:-1]
+    by_block(rollout, lambda _: None, population)
+    return population.sums()
 
 
 def in_order(blocks: Sequence[tuple[np.ndarray, Any]]) -> Any:
     """The summaries of `by_block`, which have starts last, joined in the starts' own order."""
     starts, summaries = devices.join(blocks)
     return devices.take(summaries, np.argsort(starts))
-
-
-def means(rollout: Rollout) -> np.ndarray:
-    """(quantities, starts): the mean sums of a plan of one arm."""
-    return in_order(by_block(rollout, lambda sums: sums[:, 0].mean(-1)))

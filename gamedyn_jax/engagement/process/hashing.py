@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+GOLDEN_RATIO = 0.6180339887498949
+"""Its multiples, less whole numbers, are as evenly spread as any."""
 _GOLDEN = np.uint32(0x9E3779B9)
 
 

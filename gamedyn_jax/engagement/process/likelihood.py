@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from gamedyn_jax.core.devices import Tensor, bucket
+from gamedyn_jax.engagement.process import chain
 from gamedyn_jax.engagement.process.network import intensity, marks
 from gamedyn_jax.engagement.process.network.intensity import Hazard, Moment
 from gamedyn_jax.engagement.process.network.layers import add_up, keeping_little
@@ -45,6 +46,8 @@ class Packed(NamedTuple):
     """The effects of the players who have no such place."""
     schema: Schema
     scales: Scales
+    counted: chain.Observed | None
+    """The counts, with a leading axis of blocks of players; None without a chain."""
 
 
 class Assessment(NamedTuple):
@@ -85,27 +88,49 @@ def assess(
     """Score the row's activity with a memory that has not seen it."""
     spec, schema = network.spec, network.schema
     prediction = network.predict(memory, player, scales)
-    at = ending(row, scales)
-    logit = intensity.logit(
-        prediction.hazard, Moment(*(x[None] for x in at)), spec, schema, scales
-    )[0]
-    outputs = network.marks(
-        *network.mark_inputs(memory, prediction, at, scales), row.values, scales
-    )
+    at, hazard = ending(row, scales), network.hazard(prediction, row.pacing, beginning(row), scales)
+    logit = intensity.logit(hazard, Moment(*(x[None] for x in at)), spec, schema, scales)[0]
+    inputs = network.mark_inputs(memory, prediction, at, row.pacing, scales)
+    scales = network.scaled(row.pacing, scales)
+    outputs = network.marks(*inputs, row.values, scales)
     terms = marks.log_prob(outputs, row.values, row.censored, schema, scales)
     log_rate = intensity.log_rate(logit, spec) - scales.log_unit
+    if row.pacing is not None:
+        waited = row.pacing.left > 0
+        left = jnp.where(waited, row.pacing.left - row.length, 1)
+        log_rate = jnp.where(waited, log_rate - jnp.log(left), 0)
     scored = (jnp.where(row.scored, term, 0) for term in (log_rate, *terms))
-    return Assessment(prediction.hazard, logit, outputs, *scored)
+    return Assessment(hazard, logit, outputs, *scored)
 
 
-def log_nodes(
-    silence: Any, length: Any, fractions: Any, shortest: Any, xp: Any = jnp
-) -> tuple[Any, Any]:
-    """Offsets at `fractions` of a stretch in `log(shortest + silence)`, and the Jacobian there."""
-    base = (shortest + silence)[None]
-    span = xp.log1p(length[None] / base)
+class Stretch(NamedTuple):
+    """Time at risk. `left` is as in `Pacing`, or None without a chain."""
+
+    silence: Any
+    length: Any
+    left: Any = None
+
+    @classmethod
+    def of(cls, row: Row) -> "Stretch":
+        """The row's."""
+        return cls(row.silence, row.length, None if row.pacing is None else row.pacing.left)
+
+
+def log_nodes(stretch: Stretch, fractions: Any, shortest: Any, xp: Any = jnp) -> tuple[Any, Any]:
+    """Offsets at `fractions` of a stretch in `log(shortest + silence)`, and the rate's weights.
+
+    With a chain, time is first stretched so that the period never ends. That takes the division by
+    the time left into the weights exactly.
+    """
+    base, length = (shortest + stretch.silence)[None], stretch.length[None]
+    if stretch.left is not None:
+        left = xp.where(stretch.left > 0, stretch.left, 1)[None]
+        length = -left * xp.log1p(-length / left)
+    span = xp.log1p(length / base)
     offset = base * xp.expm1(fractions * span)
-    return offset, (base + offset) * span
+    if stretch.left is None:
+        return offset, (base + offset) * span
+    return -left * xp.expm1(-offset / left), (base + offset) * span / left
 
 
 def node_logits(
@@ -125,7 +150,7 @@ def sampled_integral(
 ) -> Float[Array, "nodes lanes"]:
     """Terms whose sum is unbiased, from one random node in each of `nodes` strata."""
     fractions = (jnp.arange(nodes)[:, None] + uniform[None]) / nodes
-    offset, jacobian = log_nodes(row.silence, row.length, fractions, scales.shortest)
+    offset, jacobian = log_nodes(Stretch.of(row), fractions, scales.shortest)
     logits = node_logits(hazard, beginning(row), offset, network.spec, network.schema, scales)
     return jacobian * intensity.rate(logits, network.spec) / nodes
 
@@ -153,7 +178,8 @@ def scan_rows(
     def step(memory: Memory, inputs: tuple[Row, Player, Memory | None]) -> tuple[Memory, Memory]:
         row, player, first = inputs
         memory = select(row.reset, first or network.empty(len(row.reset)), memory)
-        return network.absorb(memory, event_of(row, scales), player, scales), memory
+        own = network.scaled(row.pacing, scales)
+        return network.absorb(memory, event_of(row, scales), player, own), memory
 
     inputs = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), (rows, players, saved))
     memory, memories = jax.lax.scan(keeping_little(step), memory, inputs)
@@ -198,4 +224,10 @@ def _by_player(weights: Weights, table: Player, data: Packed, spec: Spec) -> Arr
     integrals = jax.lax.map(integrate, data.nodes).ravel()
     terms = seen.log_rate + seen.behaviour + seen.size
     terms -= jax.ops.segment_sum(integrals, data.nodes.row.ravel(), len(terms))
-    return jax.ops.segment_sum(terms, rows.player, table.effects.shape[1])
+    total = jax.ops.segment_sum(terms, rows.player, table.effects.shape[1])
+    if data.counted is None:
+        return total
+    own = chain.Chain(weights["chain"], schema, scales)
+    blocks = data.counted, table.effects[0].reshape(len(data.counted.cohort.joined), -1)
+    of_block = jax.checkpoint(lambda block: chain.log_likelihood(own, *block))
+    return total + jax.lax.map(of_block, blocks).ravel()

@@ -6,7 +6,7 @@ import numpy as np
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
-from gamedyn_jax.engagement.process.likelihood import Nodes, log_nodes
+from gamedyn_jax.engagement.process.likelihood import Nodes, Stretch, log_nodes
 from gamedyn_jax.engagement.process.network.intensity import knot_spacing
 from gamedyn_jax.engagement.process.schema import Row, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
@@ -25,8 +25,9 @@ def _gauss(
     points, weights = (
         x.astype(length.dtype)[:, None] for x in np.polynomial.legendre.leggauss(_ORDER)
     )
-    silence = rows.silence[row] + begin
-    offset, jacobian = log_nodes(silence, length, (points + 1) / 2, scales.shortest, np)
+    left = None if rows.pacing is None else rows.pacing.left[row] - begin
+    stretch = Stretch(rows.silence[row] + begin, length, left)
+    offset, jacobian = log_nodes(stretch, (points + 1) / 2, scales.shortest, np)
     return Nodes(row.astype(np.int32), begin + offset, jacobian * weights / 2)
 
 
@@ -63,7 +64,7 @@ def panels(rows: Row, spec: Spec, schema: Schema, scales: Scales) -> Nodes:
 def rough_panels(rows: Row, scales: Scales) -> Nodes:
     """A few panels per row whatever its length. Its error is far below a count's noise."""
     fractions = np.linspace(0, 1, _ROUGH_PANELS + 1, dtype=rows.length.dtype)[:, None] ** 0.6
-    edges = log_nodes(rows.silence, rows.length, fractions, scales.shortest, np)[0]
+    edges = log_nodes(Stretch.of(rows), fractions, scales.shortest, np)[0]
     return _gauss(rows, *_between(edges.T), scales)
 
 
@@ -77,6 +78,8 @@ def monte_carlo(rows: Row, draws: int, seed: int) -> Nodes:
     row = np.minimum(np.searchsorted(ends, times), len(ends) - 1)
     offset = np.clip(times - (ends[row] - rows.length[row]), 0, rows.length[row])
     weight = np.repeat(at_risk[seen] / draws, draws)
+    if rows.pacing is not None:
+        weight /= np.maximum(rows.pacing.left[row] - offset, 1e-30)
     return Nodes(
         row.astype(np.int32), *(x[None].astype(rows.length.dtype) for x in (offset, weight))
     )

@@ -23,6 +23,8 @@ class Mark(NamedTuple):
     law: Literal["log-normal", "negative-binomial"]
     needs: int
     """The index of an earlier mark without which this one is zero, or -1."""
+    sparse: bool = False
+    """Whether it is mostly zero. Outside events then move its hurdle, and else its size."""
 
 
 @jax.tree_util.register_static
@@ -40,6 +42,15 @@ class Schema:
     traits: int
     harmonics: tuple[int, ...]
     """The rhythm's frequencies, in cycles per week."""
+    levels: int = 0
+    """Hidden activity levels. With none, the network also decides how many activities there are."""
+    cohort_traits: int = 0
+    weekly: bool = False
+    """Whether periods are days, of which there are enough to tell weekdays apart."""
+    once: bool = False
+    """Whether the clock allows one activity in a period, and does not say when."""
+    cycle: int = 0
+    """The most periods between two renewals, or zero if the log shows no such cycle."""
 
     @property
     def behaviours(self) -> tuple[str, ...]:
@@ -69,6 +80,13 @@ class Scales(NamedTuple):
     spread: Float[Tensor, " marks"]
     """Mean and standard deviation of each mark's log size."""
     largest: Float[Tensor, " marks"]
+    gain: Float[Tensor, " marks"]
+    """How far a mark's hurdle or size must shift for its mean to rise by one in logs."""
+    period: Float[Tensor, ""]
+    rates: Float[Tensor, "2"]
+    """The lowest and the highest level's activities in a period."""
+    waits: Float[Tensor, " cycle"]
+    """The shares of gaps of one period, of two, and so on."""
 
 
 class Event(NamedTuple):
@@ -87,6 +105,19 @@ class Event(NamedTuple):
     """The activity's marks and category; NaN where missing."""
     outside: Float[Tensor, "outside lanes"]
     """The outside event's standardised marks."""
+
+
+class Pacing(NamedTuple):
+    """What the hidden chain's counts and the calendar say about a player's next activity."""
+
+    owed: Float[Tensor, " lanes"]
+    """How many activities its period still holds, itself included."""
+    left: Float[Tensor, " lanes"]
+    """The time until that period ends, from where the wait begins; zero if there is no wait."""
+    room: Float[Tensor, " lanes"]
+    """The time from its start to the end of the period that holds the one after it."""
+    boost: Float[Tensor, "marks lanes"]
+    """The log of what outside events multiply each mark's mean by."""
 
 
 class Row(NamedTuple):
@@ -108,6 +139,7 @@ class Row(NamedTuple):
     busy: Float[Tensor, " lanes"]
     values: Float[Tensor, "columns lanes"]
     outside: Float[Tensor, "outside lanes"]
+    pacing: Pacing | None = None
 
 
 class Player(NamedTuple):

@@ -1,46 +1,48 @@
 """Exact simulation by thinning (Appendix E), in lanes that refill from a queue of paths.
 
-A path has one arm, or two that are compared. Arms are thinned from the same candidate points,
-under the larger of their bounds, and draw marks from the same uniforms. Each arm on its own is an
-exact simulation, and two arms differ only as much as their intensities do. Arrays that belong to
-arms hold all of the first arm's lanes, then all of the second's.
+A path has one arm, or two that are compared. Arms share their candidate points and draw marks from
+the same uniforms. Each arm on its own is an exact simulation, and two arms differ only as much as
+their intensities do. With a chain, a path works off the counts that `counts.draw` has tabled.
 """
 
-from collections.abc import Callable
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.process import hashing
-from gamedyn_jax.engagement.process.likelihood import log_nodes, node_logits
-from gamedyn_jax.engagement.process.network import intensity
-from gamedyn_jax.engagement.process.network.intensity import Hazard, Moment
-from gamedyn_jax.engagement.process.network.laws import running_sum
-from gamedyn_jax.engagement.process.network.layers import add_up
-from gamedyn_jax.engagement.process.network.network import Memory, Network, Weights, build, select
+from gamedyn_jax.engagement.process.counts import COUNT_BITS, NONE
+from gamedyn_jax.engagement.process.network.intensity import Moment
+from gamedyn_jax.engagement.process.network.network import (
+    Memory,
+    Network,
+    Prediction,
+    Weights,
+    build,
+    select,
+)
 from gamedyn_jax.engagement.process.schema import (
     ACTIVITY,
     NOTHING,
     OUTSIDE,
     Event,
+    Pacing,
     Player,
     Scales,
     Schema,
 )
 from gamedyn_jax.engagement.process.spec import Spec
+from gamedyn_jax.engagement.process.thinning import CANDIDATES, Window, over_arms, thin, to_arms
 
-_WINDOWS = 12
-_CANDIDATES = 6
 _ROUNDS = 64
 _PATIENCE = 200
 """A path is also cut short after this many rounds for each activity that it may have."""
+_SLIVER = 1e-4
+"""Activities that find less than this share of their period free are put off to the next."""
 
 
 class Arm(NamedTuple):
@@ -56,6 +58,8 @@ class Arm(NamedTuple):
     upcoming: Int[Tensor, " arms"]
     omitted: Int[Tensor, " arms"]
     """The places in `World.times` of the next outside event, and of a cancelled one or -1."""
+    variant: Int[Tensor, " arms"]
+    """Which events reach the player, as a row of `World.boosts`."""
 
 
 class Span(NamedTuple):
@@ -66,6 +70,10 @@ class Span(NamedTuple):
     phase: Float[Tensor, " paths"]
     horizon: Float[Tensor, " paths"]
     key: UInt32[Tensor, " paths"]
+    period: Int[Tensor, " paths"]
+    """The origin's, as a place in `World.edges`."""
+    arrives: Bool[Tensor, " paths"]
+    """Whether the session that is running at the origin is a newcomer's first, and so counts."""
 
 
 class World(NamedTuple):
@@ -74,20 +82,43 @@ class World(NamedTuple):
     times: Float[Tensor, " events"]
     """Sorted calendars end to end, each closed by an infinite time."""
     outside: Float[Tensor, "outside scenarios events"]
-    shocks: Float[Tensor, "behaviours+1 scenarios"]
-    """Shifts of each logit, then a further one of lapsed players' timing."""
+    shocks: Float[Tensor, "behaviours scenarios"]
+    """Shifts of each logit."""
+    edges: Float[Tensor, " edges"]
+    """When each period begins."""
+    boosts: Float[Tensor, "marks variants*scenarios*periods"]
+    periods: Int[Tensor, ""]
+    scenarios: Int[Tensor, ""]
 
 
 class Queue(NamedTuple):
-    """Starts, padded, each to be run `paths` times. The paths are the jobs `first` up to `end`."""
+    """Starts, padded, each to be run `paths` times, as the jobs from `first` on."""
 
     arms: Arm
     spans: Span
-    first: Int[Tensor, "1"]
-    end: Int[Tensor, "1"]
-    paths: Int[Tensor, "1"]
+    sizes: Int[Tensor, "5 1"]
+    """As in `counts.Order`."""
     most: Int[Tensor, "1"]
     """The cap on a path's activities."""
+    table: Int[Tensor, " cells"]
+    jobs: Int[Tensor, " jobs"]
+    count: Int[Tensor, "1"]
+    """The first `count` of `jobs` are those in which anything happens."""
+
+    @property
+    def paths(self) -> Tensor:
+        """How many each start has."""
+        return self.sizes[2]
+
+
+class Due(NamedTuple):
+    """The activities that the chain has drawn, and that an arm has yet to place."""
+
+    period: Int[Tensor, " arms"]
+    """Counted from the origin's; -1 before the table is first read."""
+    owed: Int[Tensor, " arms"]
+    entry: Int[Tensor, " arms"]
+    """The table's entry for the periods after."""
 
 
 class Lanes(NamedTuple):
@@ -101,14 +132,15 @@ class Lanes(NamedTuple):
     time: Float[Tensor, " paths"]
     rounds: Int[Tensor, " paths"]
     activities: Int[Tensor, " paths"]
-    lapsed: Float[Tensor, " arms"]
-    """The last of the path's shocks."""
+    stalled: Bool[Tensor, " paths"]
+    due: Due
     previous: Float[Tensor, " arms"]
     pending: Event
     """An activity that has started and waits for outside events within it to enter first."""
     remaining: Float[Tensor, " arms"]
     """The time until the pending activity enters."""
-    next_job: Int[Tensor, "1"]
+    taken: Int[Tensor, "1"]
+    """How many of the queue's jobs have begun."""
 
 
 class Drawn(NamedTuple):
@@ -140,72 +172,13 @@ class Status(NamedTuple):
     """The largest ratio of intensity to bound among the candidates; never above one."""
 
 
-def _to_arms(x: Array, arms: int) -> Array:
-    return jnp.concatenate([x] * arms, axis=-1)
-
-
-def _over_arms(combine: Callable[[Array, Array], Array], x: Array, arms: int) -> Array:
-    return reduce(combine, jnp.split(x, arms, axis=-1))
-
-
-def _total(terms: Float[Array, "terms lanes"]) -> Float[Array, " lanes"]:
-    """`terms.sum(0)` as a matrix product, which XLA does not copy into each of its many readers."""
-    return running_sum(terms)[-1]
-
-
 def _now(lanes: Lanes, arms: int, scales: Scales) -> Moment:
-    phase = _to_arms(lanes.span.phase + lanes.time / scales.week, arms)
+    phase = to_arms(lanes.span.phase + lanes.time / scales.week, arms)
     return Moment(lanes.arm.age, lanes.arm.silence, phase)
 
 
-def _thin(
-    hazard: Hazard, now: Moment, room: Array, uniforms: Array, network: Network, scales: Scales
-) -> tuple[Array, Array, Array, Array]:
-    """Try some candidates within `room`, which all arms that are free now stay free for.
-
-    Returns how far the path advances, whether that is all of `room`, which arms start an activity
-    there, and the candidates' ratios of intensity to bound.
-    """
-    spec, schema, arms = network.spec, network.schema, len(now.age) // len(room)
-    free = now.silence >= 0
-    quiet = _over_arms(jnp.minimum, jnp.where(free, now.silence, scales.window), arms)
-    now = Moment(jnp.maximum(now.age, 0), jnp.maximum(now.silence, 0), now.phase)
-    fractions = jnp.linspace(0, 1, _WINDOWS + 1)[:, None]
-    edges = log_nodes(quiet, room, fractions, scales.shortest)[0]
-    top = intensity.logit_bound(
-        hazard, now.later(_to_arms(edges, arms), scales), spec, schema, scales
-    )
-    bound = (
-        _over_arms(jnp.maximum, jnp.where(free[None], intensity.rate(top, spec), 0), arms) * 1.001
-        + 1e-30
-    )
-    mass = bound * (edges[1:] - edges[:-1])
-    before = running_sum(jnp.concatenate([jnp.zeros_like(mass[:1]), mass]))
-
-    arrivals = running_sum(-jnp.log(uniforms[:_CANDIDATES]))
-    into = arrivals[None] - before[:-1, None]
-    inside = (into >= 0) & (arrivals[None] < before[1:, None])
-    offset = add_up(jnp.where(inside, edges[:-1, None] + into / bound[:, None], 0))
-    ceiling = add_up(jnp.where(inside, bound[:, None], 0))
-    valid = ceiling > 0
-    rates = intensity.rate(
-        node_logits(hazard, now, _to_arms(offset, arms), spec, schema, scales), spec
-    )
-    ratio = jnp.where(free[None] & _to_arms(valid, arms), rates / _to_arms(ceiling, arms), 0)
-    accepted = ratio > _to_arms(uniforms[_CANDIDATES:], arms)
-
-    # The path stops at the first candidate that an arm accepts, or else at the last.
-    last = (np.arange(_CANDIDATES) == _CANDIDATES - 1)[:, None]
-    stops = valid & (_over_arms(jnp.logical_or, accepted, arms) | last)
-    chosen = stops & (running_sum(stops.astype(offset.dtype)) == 1)
-    advance, exhausted = _total(jnp.where(chosen, offset, 0)), _total(1.0 * chosen) == 0
-    advance = jnp.where(exhausted, room, jnp.minimum(advance, room))
-    started = _total(1.0 * (accepted & _to_arms(chosen, arms))) > 0
-    return advance, exhausted, started, ratio
-
-
 def _advanced(lanes: Lanes, by: Array, time: Array, arms: int) -> Lanes:
-    by = _to_arms(by, arms)
+    by = to_arms(by, arms)
     arm = lanes.arm._replace(age=lanes.arm.age + by, silence=lanes.arm.silence + by)
     return lanes._replace(arm=arm, time=time, remaining=lanes.remaining - by)
 
@@ -222,16 +195,14 @@ def _busy(values: Array, gap: Array, network: Network, scales: Scales) -> Array:
 def _refill(lanes: Lanes, queue: Queue, world: World) -> Lanes:
     """Give every finished lane the next path of the queue."""
     arms = len(lanes.arm.age) // len(lanes.time)
-    job = lanes.next_job + jnp.cumsum(lanes.finished, dtype=lanes.job.dtype) - 1
-    start = (jnp.minimum(job, queue.end - 1) - queue.first) // queue.paths
+    place = lanes.taken + jnp.cumsum(lanes.finished, dtype=lanes.job.dtype) - 1
+    job, fresh = queue.jobs[place], lanes.finished & (place < queue.count)
+    start = (job - queue.sizes[0]) // queue.paths
     places = jnp.concatenate([start + len(queue.spans.key) * arm for arm in range(arms)])
     arm = jax.tree.map(lambda x: x[..., places], queue.arms)
-    scenario = _to_arms(job % queue.paths % world.shocks.shape[1], arms)
-    shocks = world.shocks[:, scenario]
-    arm = arm._replace(player=arm.player._replace(effects=arm.player.effects + shocks[:-1]))
-    span = jax.tree.map(lambda x: x[start], queue.spans)
-    fresh = lanes.finished & (job < queue.end)
-    fresh_arms = _to_arms(fresh, arms)
+    shocks = world.shocks[:, to_arms(job % queue.paths % world.scenarios, arms)]
+    arm = arm._replace(player=arm.player._replace(effects=arm.player.effects + shocks))
+    span, fresh_arms = jax.tree.map(lambda x: x[start], queue.spans), to_arms(fresh, arms)
     return lanes._replace(
         arm=select(fresh_arms, arm, lanes.arm),
         span=select(fresh, span, lanes.span),
@@ -240,19 +211,68 @@ def _refill(lanes: Lanes, queue: Queue, world: World) -> Lanes:
         time=jnp.where(fresh, 0, lanes.time),
         rounds=jnp.where(fresh, 0, lanes.rounds),
         activities=jnp.where(fresh, 0, lanes.activities),
-        lapsed=jnp.where(fresh_arms, shocks[-1], lanes.lapsed),
+        stalled=lanes.stalled & ~fresh,
+        due=lanes.due._replace(period=jnp.where(fresh_arms, -1, lanes.due.period)),
         previous=jnp.where(fresh_arms, -1, lanes.previous),
         pending=lanes.pending._replace(kind=jnp.where(fresh_arms, NOTHING, lanes.pending.kind)),
-        next_job=lanes.next_job + fresh.sum(dtype=lanes.job.dtype),
+        taken=lanes.taken + fresh.sum(dtype=lanes.job.dtype),
     )
 
 
-def _enter(
-    lanes: Lanes, outside_at: Array, scenario: Array, world: World, network: Network, scales: Scales
-) -> Lanes:
+def _edge(lanes: Lanes, period: Array, world: World) -> Float[Array, " arms"]:
+    """When a period begins, on the path's clock."""
+    arms = len(lanes.arm.age) // len(lanes.time)
+    place = jnp.minimum(to_arms(lanes.span.period, arms) + period, len(world.edges) - 1)
+    return world.edges[place] - to_arms(lanes.span.origin, arms)
+
+
+def _next_due(lanes: Lanes, queue: Queue, world: World, scales: Scales) -> Due:
+    """Move on to the next period with activity, where the last one's are all placed."""
+    arms, (periods, stride) = len(lanes.arm.age) // len(lanes.time), queue.sizes[3:]
+    arm = jnp.arange(len(lanes.arm.age), dtype=jnp.int32) // len(lanes.time)
+
+    def entry_from(period: Array) -> Array:
+        cell = (arm * periods + jnp.minimum(period, periods - 1)) * stride + to_arms(
+            lanes.job, arms
+        )
+        return jnp.where(period < periods, queue.table[cell], NONE)
+
+    period, owed, entry = lanes.due
+    fresh, free_from = period < 0, to_arms(lanes.time, arms) + jnp.maximum(-lanes.arm.silence, 0)
+    owed, entry = jnp.where(fresh, 0, owed), jnp.where(fresh, entry_from(0 * period), entry)
+    period = jnp.maximum(period, 0)
+    period += (owed > 0) & (_edge(lanes, period + 1, world) - free_from < _SLIVER * scales.period)
+    take = (entry < NONE) & ((owed == 0) | (entry >> COUNT_BITS <= period))
+    return Due(
+        jnp.where(take, jnp.maximum(entry >> COUNT_BITS, period), period),
+        owed + jnp.where(take, entry & (1 << COUNT_BITS) - 1, 0),
+        jnp.where(take, entry_from((entry >> COUNT_BITS) + 1), entry),
+    )
+
+
+def _scenario(lanes: Lanes, queue: Queue, world: World) -> Int[Array, " arms"]:
+    return to_arms(lanes.job % queue.paths % world.scenarios, len(lanes.arm.age) // len(lanes.time))
+
+
+def _pacing(lanes: Lanes, scenario: Array, world: World, scales: Scales) -> Pacing:
+    """That of an activity that starts now. A session that is running is not one of those owed."""
+    arms, (period, owed, entry) = len(lanes.arm.age) // len(lanes.time), lanes.due
+    time, running = to_arms(lanes.time, arms), lanes.arm.elapsed >= 0
+    closes = _edge(lanes, period + 1, world)
+    following = jnp.where(entry < NONE, _edge(lanes, (entry >> COUNT_BITS) + 1, world), jnp.inf)
+    following = jnp.where(owed > ~running, closes, following)
+    owed = jnp.where(running, 1 + owed * (period == 0), owed).astype(time.dtype)
+    cell = (lanes.arm.variant * world.scenarios + scenario) * world.periods
+    cell += to_arms(lanes.span.period, arms) + period * ~running
+    room = jnp.maximum(following - time + jnp.maximum(lanes.arm.elapsed, 0), 0)
+    left = jnp.maximum(closes - time, _SLIVER * scales.period)
+    return Pacing(owed, left, room, world.boosts[:, cell])
+
+
+def _enter(lanes: Lanes, scenario: Array, world: World, network: Network, scales: Scales) -> Lanes:
     """Let each arm's earliest waiting event enter: a due outside event, or its activity."""
     arm, pending = lanes.arm, lanes.pending
-    until_outside = outside_at - _to_arms(lanes.time, len(arm.age) // len(lanes.time))
+    until_outside = _outside_at(lanes, world) - to_arms(lanes.time, len(arm.age) // len(lanes.time))
     waiting = pending.kind == ACTIVITY
     outside = jnp.where(waiting, until_outside < lanes.remaining, until_outside <= 0)
     own = waiting & ~outside
@@ -274,63 +294,86 @@ def _enter(
     )
 
 
-def _round(
-    lanes: Lanes, uniforms: Array, queue: Queue, world: World, network: Network, scales: Scales
-) -> tuple[Lanes, tuple[Drawn, Array, Array]]:
+def _outside_at(lanes: Lanes, world: World) -> Float[Array, " arms"]:
+    arms = len(lanes.arm.age) // len(lanes.time)
+    return world.times[lanes.arm.upcoming] - to_arms(lanes.span.origin, arms)
+
+
+class _Setting(NamedTuple):
+    """What every round reads and none changes."""
+
+    queue: Queue
+    world: World
+    network: Network
+    scales: Scales
+
+
+def _wait(
+    lanes: Lanes, prediction: Prediction, uniforms: Array, setting: _Setting
+) -> tuple[Lanes, Array, Array]:
     """Advance every path to its next activity, stop or batch of rejected candidates.
+
+    A path stands still while an event waits to enter. Otherwise it skips time in which no arm is
+    free, and stops at the horizon, at an outside event, or when another arm comes free. Also gives
+    which arms start an activity, and the candidates' ratios of intensity to bound.
+    """
+    (queue, world, network, scales), arms = setting, len(lanes.arm.age) // len(lanes.time)
+    entering = (lanes.arm.elapsed >= 0) | (lanes.pending.kind == ACTIVITY)
+    held = lanes.finished | over_arms(jnp.logical_or, entering, arms)
+    stop = jnp.minimum(lanes.span.horizon, over_arms(jnp.minimum, _outside_at(lanes, world), arms))
+    stop = jnp.where(held, lanes.time, jnp.maximum(stop, lanes.time))
+    wait, pacing, left = jnp.maximum(-lanes.arm.silence, 0), None, None
+    if network.schema.levels:
+        opens = _edge(lanes, lanes.due.period, world) - to_arms(lanes.time, arms)
+        wait = jnp.where(lanes.due.owed > 0, jnp.maximum(wait, opens), jnp.inf)
+    skip = jnp.minimum(over_arms(jnp.minimum, wait, arms), stop - lanes.time)
+    lanes = _advanced(lanes, skip, jnp.minimum(lanes.time + skip, stop), arms)
+    wait, now = wait - to_arms(skip, arms), _now(lanes, arms, scales)
+    limit = over_arms(jnp.minimum, jnp.where(wait > 0, wait, jnp.inf), arms)
+    if network.schema.levels:
+        pacing = _pacing(lanes, _scenario(lanes, queue, world), world, scales)
+        left = over_arms(jnp.minimum, jnp.where(wait > 0, 2 * scales.period, pacing.left), arms)
+        limit = jnp.minimum(limit, 0.999 * left)
+    window = Window(now, wait <= 0, jnp.minimum(stop - lanes.time, limit), left, lanes.stalled)
+    found = thin(network.hazard(prediction, pacing, now, scales), window, uniforms, network, scales)
+    arrived = found.exhausted & (stop - lanes.time <= limit)
+    lanes = _advanced(
+        lanes, found.advance, jnp.where(arrived, stop, lanes.time + found.advance), arms
+    )
+    stalled = ~found.exhausted & ~over_arms(jnp.logical_or, found.started, arms)
+    return lanes._replace(stalled=stalled), found.started, found.ratio
+
+
+def _round(
+    lanes: Lanes, uniforms: Array, setting: _Setting
+) -> tuple[Lanes, tuple[Drawn, Array, Array]]:
+    """Wait, draw the marks of the activities that start, and let an event enter.
 
     Also gives which paths were cut short, and the candidates' ratios of intensity to bound.
     """
-    arms, columns = len(lanes.arm.age) // len(lanes.time), network.schema.columns
+    (queue, world, network, scales), arms = setting, len(lanes.arm.age) // len(lanes.time)
+    if network.schema.levels:
+        lanes = lanes._replace(due=_next_due(lanes, queue, world, scales))
     prediction = network.predict(lanes.arm.memory, lanes.arm.player, scales)
+    lanes, started, excess = _wait(lanes, prediction, uniforms[: 2 * CANDIDATES], setting)
 
-    # A path stands still while an event waits to enter. Otherwise it skips time in which every
-    # arm is busy, and stops at the horizon, at an outside event, or when a busy arm comes free.
-    outside_at = world.times[lanes.arm.upcoming] - _to_arms(lanes.span.origin, arms)
-    running = lanes.arm.elapsed >= 0
-    held = lanes.finished | _over_arms(
-        jnp.logical_or, running | (lanes.pending.kind == ACTIVITY), arms
-    )
-    stop = jnp.minimum(lanes.span.horizon, _over_arms(jnp.minimum, outside_at, arms))
-    stop = jnp.where(held, lanes.time, jnp.maximum(stop, lanes.time))
-    skip = jnp.minimum(
-        _over_arms(jnp.minimum, jnp.maximum(-lanes.arm.silence, 0), arms), stop - lanes.time
-    )
-    lanes = _advanced(lanes, skip, jnp.minimum(lanes.time + skip, stop), arms)
-    freed = _over_arms(
-        jnp.minimum, jnp.where(lanes.arm.silence < 0, -lanes.arm.silence, jnp.inf), arms
-    )
-    room = jnp.minimum(stop - lanes.time, freed)
-    advance, exhausted, started, excess = _thin(
-        intensity.with_lapsed(prediction.hazard, lanes.lapsed, scales),
-        _now(lanes, arms, scales),
-        room,
-        uniforms[: 2 * _CANDIDATES],
-        network,
-        scales,
-    )
-    arrived = exhausted & (stop - lanes.time <= freed)
-    lanes = _advanced(lanes, advance, jnp.where(arrived, stop, lanes.time + advance), arms)
-
-    elapsed = jnp.maximum(lanes.arm.elapsed, 0)
-    at = Moment(
-        *(
-            jnp.maximum(x[0], low)
-            for x, low in zip(
-                _now(lanes, arms, scales).later(-elapsed[None], scales),
-                (0, 0, -jnp.inf),
-                strict=True,
-            )
-        )
-    )
+    running, elapsed = lanes.arm.elapsed >= 0, jnp.maximum(lanes.arm.elapsed, 0)
+    age, silence, phase = _now(lanes, arms, scales).later(-elapsed[None], scales)
+    at = Moment(jnp.maximum(age[0], 0), jnp.maximum(silence[0], 0), phase[0])
+    scenario, pacing, longest = _scenario(lanes, queue, world), None, None
+    if network.schema.levels:
+        pacing = _pacing(lanes, scenario, world, scales)
+    if pacing is not None and network.fits_sessions:
+        rest_of_tick = scales.grid - jnp.where(scales.grid > 0, at.silence % scales.grid, 0)
+        longest = (0.999 * pacing.room - rest_of_tick) / scales.duration_tick
+    sized = network.scaled(pacing, scales)
     values, expected = network.marks.draw(
-        _to_arms(uniforms[2 * _CANDIDATES :], arms).reshape(columns, 3, len(elapsed)),
-        *network.mark_inputs(lanes.arm.memory, prediction, at, scales),
-        elapsed / scales.duration_tick,
-        scales,
+        to_arms(uniforms[2 * CANDIDATES :], arms).reshape(network.schema.columns, 3, len(elapsed)),
+        *network.mark_inputs(lanes.arm.memory, prediction, at, pacing, scales),
+        (elapsed / scales.duration_tick, longest),
+        sized,
     )
-    busy = _busy(values, at.silence, network, scales)
-    begins = started | running
+    busy, begins = _busy(values, at.silence, network, scales), started | running
     activity = lanes.pending._replace(
         kind=jnp.full_like(lanes.pending.kind, ACTIVITY),
         gap=at.silence,
@@ -338,9 +381,14 @@ def _round(
         phase=at.phase,
         values=values,
     )
-    time, previous = _to_arms(lanes.time, arms), lanes.previous
-    activities = lanes.activities + _over_arms(jnp.logical_or, started, arms)
+    due = lanes.due._replace(owed=lanes.due.owed - started)
+    started |= running & to_arms(lanes.span.arrives & ~lanes.finished, arms)
+    time, previous = to_arms(lanes.time, arms), lanes.previous
+    activities = lanes.activities + over_arms(jnp.logical_or, started, arms)
     over = lanes.time >= lanes.span.horizon
+    if network.schema.levels:
+        following = jnp.where(due.owed > 0, due.period, due.entry >> COUNT_BITS)
+        over |= over_arms(jnp.minimum, _edge(lanes, following, world), arms) >= lanes.span.horizon
     spent = (activities >= queue.most) | (lanes.rounds >= _PATIENCE * queue.most + len(world.times))
     capped = spent & ~over & ~lanes.finished
     lanes = lanes._replace(
@@ -351,34 +399,27 @@ def _round(
         activities=activities,
         rounds=lanes.rounds + 1,
         finished=lanes.finished | over | capped,
+        due=due,
     )
-    job = _to_arms(lanes.job, arms)
-    lanes = _enter(
-        lanes, outside_at, job % queue.paths % world.shocks.shape[1], world, network, scales
-    )
-    origin = _to_arms(lanes.span.origin, arms)
+    job, origin = to_arms(lanes.job, arms), to_arms(lanes.span.origin, arms)
     drawn = Drawn(job, origin, started, time, previous, at.silence, busy, values, expected)
-    return lanes, (drawn, capped, excess)
+    return _enter(lanes, scenario, world, network, sized), (drawn, capped, excess)
 
 
 @devices.compiled("spec", hot=True)
 def run(
-    weights: Weights,
-    lanes: Lanes,
-    queue: Queue,
-    world: World,
-    seed: Array,
+    own: tuple[Lanes, Queue],
+    shared: tuple[Weights, World, Array, Scales],
     spec: Spec,
     workers: Workers,
     schema: Schema,
-    scales: Scales,
 ) -> tuple[Lanes, Drawn, Status]:
-    """Run a fixed number of rounds. Each device has its own lanes and queue."""
+    """Run a fixed number of rounds. `shared` holds the weights, world, seed and scales."""
 
     def rounds(own: tuple[Lanes, Queue], shared: tuple[Any, ...]) -> tuple[Any, None]:
         (lanes, queue), (weights, world, seed, scales) = own, shared
-        network = build(weights, spec, schema)
-        count = 2 * _CANDIDATES + 3 * schema.columns
+        setting = _Setting(queue, world, build(weights, spec, schema), scales)
+        count = 2 * CANDIDATES + 3 * schema.columns
 
         def prepared(lanes: Lanes) -> tuple[Lanes, Array]:
             path = lanes.job % queue.paths
@@ -386,14 +427,14 @@ def run(
 
         # Random numbers are made a round ahead, or XLA would hash them anew for each reader.
         def step(carry: tuple[Lanes, Array], _: Any) -> tuple[tuple[Lanes, Array], Any]:
-            lanes, outputs = _round(*carry, queue, world, network, scales)
+            lanes, outputs = _round(*carry, setting)
             return prepared(_refill(lanes, queue, world)), outputs
 
         (lanes, _), (drawn, capped, excess) = jax.lax.scan(step, prepared(lanes), length=_ROUNDS)
         counts = drawn.started.sum()[None], capped.sum()[None], excess.max()[None]
         status = Status(
-            lanes.next_job == queue.end, jnp.where(lanes.finished, -1, lanes.job), *counts
+            lanes.taken == queue.count, jnp.where(lanes.finished, -1, lanes.job), *counts
         )
         return (lanes, drawn, status), None
 
-    return workers.each(rounds, (lanes, queue), (weights, world, seed, scales))[0]
+    return workers.each(rounds, own, shared)[0]

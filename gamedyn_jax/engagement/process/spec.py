@@ -11,7 +11,7 @@ _RANGES = {
     "slots": (1, 64),
     "knots": (0, 64),
     "components": (1, 16),
-    "recency": (0, 20),
+    "levels": (0, 32),
 }
 
 
@@ -34,8 +34,9 @@ class Spec:
         chained_marks: Each mark of an activity depends on the marks before it.
         separate_calendar: Outside events act through attention slots of their own and leave the
             recurrent state as it was, so that a busy calendar cannot stand in for a clock.
-        recency: How much, in logs, a forecast's level favours the log's last day over its first.
-        anchored: Forecasts are drawn toward direct regressions on recent activity.
+        levels: Hidden activity levels, which decide how many activities each day holds; the
+            network then places them in the day. With 0 the network decides that too, and its
+            simulations drift.
         player_effects: "shrunk" by a fitted prior and inferred for new players, or "free", with
             the median for new players (Appendix G).
     """
@@ -53,8 +54,7 @@ class Spec:
     summaries: bool = True
     chained_marks: bool = True
     separate_calendar: bool = True
-    recency: int = 4
-    anchored: bool = True
+    levels: int = 12
     player_effects: Literal["shrunk", "free"] = "shrunk"
 
     def __post_init__(self) -> None:
@@ -82,8 +82,7 @@ class Spec:
             "summaries": False,
             "chained_marks": False,
             "separate_calendar": False,
-            "recency": 0,
-            "anchored": False,
+            "levels": 0,
             "player_effects": "free",
         }
         return cls(**(published | changes))
@@ -95,5 +94,5 @@ class Spec:
         It forecasts badly, but a shift of its effects is a total effect, as an A/B test needs.
         """
         plain: dict[str, Any] = {"hidden": 0, "attention": "none", "summaries": False, "knots": 0}
-        plain |= {"fading": False, "rhythm": False, "recency": 0, "anchored": False}
+        plain |= {"fading": False, "rhythm": False, "levels": 0}
         return cls(**(plain | changes))

@@ -34,7 +34,10 @@ def _own_rows(engine: Engine, log: Log, training_set: TrainingSet) -> tuple[Row,
     numbers, parts, sizes = training_set.numbers(log), [], np.zeros(len(log.players), np.int64)
     for players, block in packing.blocks(log):
         stream = packing.stream(block, engine.scaler, engine.spec)
-        parts.append(stream.rows._replace(player=numbers[players][stream.rows.player]))
+        rows = stream.rows
+        # Newcomers are simulated from their first activity, so its marks are learnt as well.
+        scored = rows.scored | (rows.reset & (rows.pacing is not None))
+        parts.append(rows._replace(player=numbers[players][rows.player], scored=scored))
         sizes[players] = np.diff(stream.offsets)
     like = packing.stream(
         packing.part(training_set.sample, slice(0, 1)), engine.scaler, engine.spec

@@ -34,6 +34,7 @@ def initial_weights(spec: Spec, scaler: Scaler, rows: Row, seed: int) -> Weights
     """Weights with which the network starts as a renewal process with independent marks."""
     weights = random_weights(spec, scaler, seed)
     overall = (rows.scored.sum() + 1) / (rows.length.sum(dtype=float) + 1)
+    overall = overall if rows.pacing is None else 1.0
     if spec.knots:
         weights["intensity"]["curve"]["bias"][:] = _logit_of(
             _hazard(rows, spec, scaler, overall), spec
@@ -62,7 +63,12 @@ def _hazard(rows: Row, spec: Spec, scaler: Scaler, overall: float) -> np.ndarray
     spacing = knot_spacing(spec.knots, scales, np)
     edges = scales.shortest * np.expm1(spacing * np.append(0, np.arange(spec.knots + 1) + 0.5))
     begin, end = rows.silence, rows.silence + rows.length
-    reached = [(np.clip(edge, begin, end) - begin).sum(dtype=float) for edge in edges]
+    passed = np.clip(edges[:, None], begin, end) - begin
+    if rows.pacing is not None:
+        passed = -rows.pacing.owed * np.log1p(
+            -np.minimum(passed / (rows.pacing.left + 1e-30), 0.99)
+        )
+    reached = passed.sum(1, dtype=float)
     return (np.histogram(end[rows.scored], edges)[0] + 0.1) / (np.diff(reached) + 0.1 / overall)
 
 

@@ -2,15 +2,16 @@
 
 import os
 import time
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any
+import zlib
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from gamedyn_jax.core import devices, storage
-from gamedyn_jax.core.errors import FitError, InputError
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.checkpoint import Checkpoint
+from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.engine import packing, replay
@@ -40,8 +41,26 @@ _FEWEST_PLAYERS = 20
 """With fewer, the end of the log is held out in place of some players."""
 _FEWEST_TRAITS = 1 << 16
 """The table of traits is padded to this many players, so that most logs give it one shape."""
-_CHECKPOINT_SECONDS = 10.0
-_KIND = "engagement-checkpoint"
+
+
+class Options(NamedTuple):
+    """The arguments of `fit` that steer training."""
+
+    seed: int
+    epochs: int | None
+    lanes: int
+    validation: Log | None
+    checkpoint: str | os.PathLike[str] | None
+
+
+def _fingerprint(log: Log) -> int:
+    """A checksum of everything in the log that a fit reads."""
+    total = 0
+    for values in jax.tree.leaves(
+        [getattr(log, name) for name in ("offsets", "until", *packing.BY_ACTIVITY)]
+    ):
+        total = zlib.crc32(np.ascontiguousarray(values).data, total)
+    return total
 
 
 @dataclass
@@ -106,22 +125,25 @@ class Run:
         self,
         engine: Engine,
         training_set: TrainingSet,
-        seed: int,
-        epochs: int | None,
-        lanes: int,
-        validation: Log | None,
-        checkpoint: str | os.PathLike[str] | None,
+        options: Options,
     ) -> None:
         self.engine, self.training_set, self.workers = engine, training_set, training_set.workers
-        self.seed, self.epochs, self.lanes = seed, epochs, lanes
-        self.held_out, self.checkpoint = validation, checkpoint
-        self._empty = replay.empty_memory(engine, lanes)
+        self.seed, self.epochs, self.lanes, self.held_out, path = options
+        identity = {
+            "log": _fingerprint(training_set.log),
+            "spec": repr(engine.spec),
+            "columns": repr(engine.scaler),
+            "validation": None if self.held_out is None else _fingerprint(self.held_out),
+            "seed": self.seed,
+            "epochs": self.epochs,
+            "lanes": self.lanes,
+        }
+        self.checkpoint = Checkpoint(path, "engagement", identity if path else {}, self.workers)
+        self.progress = replace(Progress(searching=self.epochs is None), **self.checkpoint.notes)
+        self._empty = replay.empty_memory(engine, self.lanes)
         learner = gradient.begin(engine, len(training_set.players))
-        carried = learner, self._empty, learner.flat
-        self.progress = Progress(searching=epochs is None)
-        data = training_set.activities, training_set.sample.start.sum()
-        self.identity = repr((engine.spec, engine.scaler, data, seed, epochs, lanes))
-        learner, memory, self.best = self._resumed(carried) if checkpoint else carried
+        fresh = learner, self._empty, learner.flat
+        learner, memory, self.best = self.checkpoint.recall("network", fresh)
         traits = training_set.table(training_set.log, engine.scaler.traits(training_set.log))
         traits = devices.pad(traits, devices.bucket(traits.shape[1], _FEWEST_TRAITS))
         self.memory = self.workers.split(memory)
@@ -129,7 +151,6 @@ class Run:
             (learner, traits, engine.scaler.scales)
         )
         self._clocks = time.perf_counter(), time.process_time()
-        self._saved = -np.inf
 
     def unpack(self, flat: Any) -> tuple[Engine, np.ndarray]:
         """The engine and the (behaviours, players) free effects in a flat vector."""
@@ -142,6 +163,8 @@ class Run:
     def train(self, show: bool) -> tuple[Engine, np.ndarray]:
         """Train to the end, and return what `unpack` does."""
         devices.reuse_scratch_memory()
+        if self.engine.schema.once and not self.engine.schema.columns:
+            return self.unpack(self.learner.flat)  # The counts are all that such a log holds.
         with progress_bar(self.epochs, "Fitting", show) as self._bar:
             self._bar.update(len(self.progress.history))
             if self.progress.searching:
@@ -224,25 +247,8 @@ class Run:
         self._bar.update()
         if score is not None:
             self._bar.set_postfix(validation=f"{score:.4f}")
-        if self.checkpoint and self.workers.agreed(now[0] - self._saved >= _CHECKPOINT_SECONDS):
-            leaves = jax.tree.leaves((self.workers.fetch((self.learner, self.memory)), self.best))
-            settings = {"identity": self.identity, "progress": asdict(self.progress)}
-            storage.write_model(
-                self.checkpoint, _KIND, settings, {str(i): x for i, x in enumerate(leaves)}
+        if self.checkpoint.due():
+            self.checkpoint.notes = asdict(self.progress)
+            self.checkpoint.keep(
+                "network", (*self.workers.fetch((self.learner, self.memory)), self.best)
             )
-            self._saved = now[0]
-
-    def _resumed(self, fresh: Any) -> Any:
-        """The arrays of the first host's checkpoint if there is one, and else the `fresh` ones."""
-        path = Path(self.checkpoint or "").expanduser()
-        stored = self.workers.gather(storage.read_model(path) if path.exists() else None)[0]
-        if stored is None:
-            return fresh
-        if stored.kind != _KIND or stored.settings["identity"] != self.identity:
-            raise InputError(
-                f"{path} is not a checkpoint of this fit: its log, spec, seed, epochs or lanes "
-                "differ. Give another path, or delete the file to start again."
-            )
-        self.progress = Progress(**stored.settings["progress"])
-        leaves = [stored.arrays[str(i)] for i in range(len(stored.arrays))]
-        return jax.tree.unflatten(jax.tree.structure(fresh), leaves)

@@ -2,6 +2,9 @@
 
 The logit is a level, plus terms that are monotone in time (attention slots, segments of the
 silence curve, fading), plus a rhythm. Everything nonlinear is frozen at the last event.
+
+Where a hidden chain has decided a period's count, the intensity is the rate at that logit over the
+time left in the period. It then grows without bound, so that no activity is left over.
 """
 
 from functools import reduce
@@ -15,7 +18,7 @@ from jaxtyping import Array, Float
 
 from gamedyn_jax.engagement.process.network.attention import contributions
 from gamedyn_jax.engagement.process.network.layers import Dense, add_up, product
-from gamedyn_jax.engagement.process.schema import Scales, Schema
+from gamedyn_jax.engagement.process.schema import Pacing, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
 
 _PEAK_GRID = 32
@@ -79,19 +82,6 @@ def knot_spacing(knots: int, scales: Scales, xp: Any = jnp) -> Any:
     return xp.log1p(scales.window / 2 / scales.shortest) / max(knots, 1)
 
 
-def lapse(scales: Scales, xp: Any = jnp) -> Any:
-    """The silence after which a player counts as lapsed: two days, or two usual gaps if longer."""
-    return 2 * xp.maximum(scales.week / 7, 1)
-
-
-def with_lapsed(hazard: Hazard, shift: Float[Array, " lanes"], scales: Scales) -> Hazard:
-    """The hazard with `shift` added to the logit, over the curve's segment that holds the lapse."""
-    knots = len(hazard.slopes)
-    position = jnp.log1p(lapse(scales) / scales.shortest) / knot_spacing(knots, scales)
-    segment = jnp.arange(knots) == jnp.minimum(jnp.floor(position), knots - 1)
-    return hazard._replace(slopes=hazard.slopes + segment[:, None] * shift[None])
-
-
 class Intensity(nnx.Module):
     """Reads the silence curve, the fading and the rhythm off the player's context."""
 
@@ -104,6 +94,17 @@ class Intensity(nnx.Module):
         self.habit_gain = Dense(spec.hidden, self.harmonics)
         self.population = nnx.Param(jnp.zeros(2 * self.harmonics))
         self.onset = nnx.Param(jnp.zeros(()))
+        if schema.levels:
+            self.pace = Dense(4, spec.knots + 1, use_bias=False)
+
+    def paced(self, hazard: Hazard, pacing: Pacing, now: Moment, scales: Scales) -> Hazard:
+        """The hazard of the first of the activities that are owed. It is the same at any `now`."""
+        owed = jnp.maximum(pacing.owed, 1)
+        share = jnp.clip((pacing.left + now.age) / scales.period, 1e-3, 1)
+        first = pacing.left + now.silence >= scales.period
+        curve = self.pace(jnp.stack([jnp.log(owed), 1 / owed - 1, jnp.log(share), first]))
+        level = hazard.level + jnp.log(owed) + curve[0]
+        return hazard._replace(level=level, slopes=hazard.slopes + curve[1:] - curve[:-1])
 
     def __call__(
         self,
@@ -191,7 +192,7 @@ def _rhythm_peak(rhythm: Float[Array, "waves lanes"], schema: Schema) -> Float[A
 
 
 def rate(value: Array, spec: Spec) -> Array:
-    """The intensity at a logit, per model time unit."""
+    """The intensity at a logit: per model time unit, or with a chain per time left."""
     return jnp.exp(jnp.minimum(value, 30)) if spec.link == "exp" else jax.nn.softplus(value)
 
 

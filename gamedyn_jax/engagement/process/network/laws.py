@@ -25,7 +25,7 @@ _NARROW = 0.02
 def _components(size: Array, shape: Array, center: Array, spread: Array) -> tuple[Array, ...]:
     """Weights, means and standard deviations; the last are bounded, so atoms cannot blow up."""
     weights, offsets, widths = jnp.split(shape, 3)
-    means = center + spread * (size[None] + offsets)
+    means = (center + spread * size)[None] + spread * offsets
     return (
         jax.nn.softmax(weights, 0),
         means,
@@ -81,6 +81,16 @@ def mixture_draw(
     return jnp.maximum(jnp.round(jnp.maximum(drawn, at_least)), 1)
 
 
+def mixture_mean(
+    largest: Array, size: Array, shape: Array, center: Array, spread: Array
+) -> Float[Array, " lanes"]:
+    """The mixture's mean, where sizes stop at `largest`."""
+    weights, means, deviations = _components(size, shape, center, spread)
+    z = (jnp.log(largest) - means) / deviations
+    below = jnp.exp(means + deviations**2 / 2) * _upper_tail(deviations - z)
+    return jnp.maximum(add_up(weights * (below + largest * _upper_tail(z))), 1)
+
+
 def running_sum(terms: Float[Array, "terms lanes"]) -> Float[Array, "terms lanes"]:
     """`cumsum` down the first axis, as a matrix product: several times faster for short axes."""
     return product(jnp.tri(len(terms), dtype=terms.dtype), terms)
@@ -102,7 +112,7 @@ def _binomial(size: Array, shape: Array, center: Array) -> tuple[Array, Array, A
     return dispersion, -jax.nn.softplus(-log_odds), -dispersion * jax.nn.softplus(log_odds)
 
 
-def _log_gamma(x: Array) -> Array:
+def log_gamma(x: Array) -> Array:
     """`gammaln` of a positive `x` to 1e-8, by Stirling's series at `x + 4`.
 
     JAX's own also covers negative `x`, with a sine that a CPU does not vectorise.
@@ -121,17 +131,32 @@ def binomial_log_prob(
 ) -> Float[Array, " lanes"]:
     """Log probability of `count` under a zero-truncated negative binomial."""
     dispersion, log_more, log_zero = _binomial(size, shape, center)
-    ways = _log_gamma(count + dispersion) - _log_gamma(dispersion) - _log_gamma(count + 1)
+    ways = log_gamma(count + dispersion) - log_gamma(dispersion) - log_gamma(count + 1)
     return ways + count * log_more + log_zero - jnp.log(-jnp.expm1(log_zero))
+
+
+def binomial_mean(size: Array, shape: Array, center: Array) -> Float[Array, " lanes"]:
+    """The mean of the zero-truncated negative binomial."""
+    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    return dispersion / jnp.expm1(-log_more) / -jnp.expm1(log_zero)
 
 
 def binomial_draw(
     uniform: Float[Array, " lanes"], size: Array, shape: Array, center: Array, largest: Array
 ) -> Float[Array, " lanes"]:
-    """A count by inversion, so that the same uniform gives near counts under near laws."""
+    """A count from the zero-truncated negative binomial."""
     dispersion, log_more, log_zero = _binomial(size, shape, center)
-    more = jnp.exp(log_more)
     one = dispersion * jnp.exp(log_more + log_zero) / -jnp.expm1(log_zero)
+    return count_up(uniform, (jnp.ones_like(one), one), jnp.exp(log_more), dispersion, largest)
+
+
+def count_up(
+    uniform: Array, lowest: tuple[Array, Array], more: Array, dispersion: Array, largest: Array
+) -> Float[Array, " lanes"]:
+    """A negative binomial by inversion, from its `lowest` count and that count's probability.
+
+    The same uniform then gives near counts under near laws.
+    """
 
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         count, _, left = carry
@@ -141,7 +166,7 @@ def binomial_draw(
         count, mass, left = carry
         for _ in range(4):
             mass = mass * more * (count + dispersion) / (count + 1)
-            count, left = count + (left > 0), left - mass
+            count, left = count + ((left > 0) & (count < largest)), left - mass
         return count, mass, left
 
-    return jax.lax.while_loop(unfinished, count_on, (jnp.ones_like(one), one, uniform - one))[0]
+    return jax.lax.while_loop(unfinished, count_on, (*lowest, uniform - lowest[1]))[0]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
@@ -43,6 +44,20 @@ def encode(
     parts = [_encode_mark(values[i], i, scales) for i in range(len(schema.marks))]
     labels = jnp.arange(len(schema.labels))[:, None] == values[len(schema.marks) :].sum(0)[None]
     return jnp.concatenate([*parts, labels.astype(values.dtype)])
+
+
+def boosted(scales: Scales, boost: Float[Array, "marks lanes"], schema: Schema) -> Scales:
+    """Scales for each lane, in which sizes that outside events have raised look ordinary."""
+    sized = np.array([not mark.sparse for mark in schema.marks], bool)
+    return scales._replace(center=scales.center[:, None] + (sized * scales.gain)[:, None] * boost)
+
+
+def hurdle_shifts(boost: Array, schema: Schema, scales: Scales) -> Float[Array, "logits lanes"]:
+    """What outside events add to the logits of the marks that are mostly zero."""
+    sparse = np.array([mark.sparse for mark in schema.marks], bool)
+    shifts = (sparse * scales.gain)[:, None] * boost
+    both = jnp.stack([shifts, jnp.zeros_like(shifts)], 1).reshape(-1, boost.shape[1])
+    return jnp.pad(both, ((0, len(schema.labels)), (0, 0)))
 
 
 def split_logits(logits: Any, schema: Schema) -> list[Any]:
@@ -93,13 +108,14 @@ class Marks(nnx.Module):
         uniforms: Float[Array, "columns 3 lanes"],
         logits: Array,
         context: Array,
-        elapsed: Float[Array, " lanes"],
+        limits: tuple[Array, Array | None],
         scales: Scales,
     ) -> tuple[Float[Array, "columns lanes"], Float[Array, "marks lanes"]]:
-        """An activity's marks, given that it has lasted `elapsed` ticks already.
+        """An activity's marks, given how many ticks it has lasted already and may last at most.
 
         Also gives each mark's size times the chance of its hurdle, which has the mark's mean.
         """
+        elapsed, longest = limits
         values = expected = jnp.zeros((0, len(elapsed)))
         for column, own in enumerate(split_logits(logits, self.schema)):
             outputs = self._outputs(column, own, context, values, scales)
@@ -109,10 +125,25 @@ class Marks(nnx.Module):
                 at_least = elapsed * (self.schema.timed and column == 0)
                 chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
                 size = _draw_size(uniforms[column], outputs, at_least, column, self.schema, scales)
+                if self.schema.timed and column == 0 and longest is not None:
+                    size = jnp.minimum(size, jnp.maximum(jnp.floor(longest), 1))
                 value = jnp.where(uniforms[column, 0] < chance, size, 0)
                 expected = jnp.concatenate([expected, (chance * size)[None]])
             values = jnp.concatenate([values, value[None]])
         return values, expected
+
+
+def means(outputs: Outputs, schema: Schema, scales: Scales) -> Float[Array, "2 marks lanes"]:
+    """Each mark's chance of being positive, and its mean."""
+    found = []
+    for index, (mark, own) in enumerate(zip(schema.marks, outputs, strict=False)):
+        law, largest = (own[1], own[2:], scales.center[index]), _HEADROOM * scales.largest[index]
+        if mark.law == "log-normal":
+            size = laws.mixture_mean(largest, *law, scales.spread[index])
+        else:
+            size = jnp.minimum(laws.binomial_mean(*law), jnp.ceil(largest))
+        found.append(jax.nn.sigmoid(own[0])[None] * jnp.stack([jnp.ones_like(size), size]))
+    return jnp.stack(found, 1)
 
 
 def _draw_size(

@@ -8,16 +8,27 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from gamedyn_jax.engagement.process import chain
 from gamedyn_jax.engagement.process.network import marks, summaries
 from gamedyn_jax.engagement.process.network.attention import Attention, Slots
 from gamedyn_jax.engagement.process.network.encoder import Encoder, log_time
 from gamedyn_jax.engagement.process.network.intensity import Hazard, Intensity, Moment, waves
 from gamedyn_jax.engagement.process.network.layers import Dense
-from gamedyn_jax.engagement.process.schema import ACTIVITY, NOTHING, Event, Player, Scales, Schema
+from gamedyn_jax.engagement.process.schema import (
+    ACTIVITY,
+    NOTHING,
+    Event,
+    Pacing,
+    Player,
+    Scales,
+    Schema,
+)
 from gamedyn_jax.engagement.process.spec import Spec
 
 Weights = dict[str, Any]
-"""A network's parameters as nested dictionaries of arrays."""
+"""A network's parameters as nested dictionaries of arrays; the chain's are under "chain"."""
+LOOK_AHEAD = 3
+"""A session's length depends on the counts of this many periods."""
 
 
 class Memory(NamedTuple):
@@ -49,13 +60,16 @@ class Network(nnx.Module):
 
     def __init__(self, spec: Spec, schema: Schema) -> None:
         self.spec, self.schema = spec, schema
+        self.fits_sessions = bool(schema.levels) and schema.timed and spec.dead_time
+        """Whether a session must end in time for the activities that the chain has drawn."""
         self.encoder = Encoder(spec, schema)
         self.attention = Attention(spec, schema)
         self.intensity = Intensity(spec, schema)
         self.marks = marks.Marks(spec, schema)
         if spec.summaries:
             self.context = Dense(spec.hidden + summaries.width(schema) + schema.traits, spec.hidden)
-            self.arrival = Dense(2 + 2 * len(schema.harmonics), spec.hidden, use_bias=False)
+            when = 2 + 2 * len(schema.harmonics) + 3 * self.fits_sessions
+            self.arrival = Dense(when, spec.hidden, use_bias=False)
         # The marks' heads hold their own biases, and read the context when there is one.
         direct = len(schema.behaviours) if spec.attention == "none" else 1
         reads = spec.summaries or spec.attention == "none"
@@ -73,23 +87,57 @@ class Network(nnx.Module):
             features = summaries.features(memory.summaries, self.schema, scales)
             context = jnp.tanh(self.context(jnp.concatenate([context, features, player.traits])))
         levels = self.level(context[: self.level.kernel.shape[1]])
-        levels = player.effects + jnp.pad(levels, ((0, len(player.effects) - len(levels)), (0, 0)))
+        levels = jnp.pad(levels, ((0, len(player.effects) - len(levels)), (0, 0)))
+        # With a chain, the timing effect multiplies the counts and not the hazard.
+        timing = levels[0] if self.schema.levels else levels[0] + player.effects[0]
         log_weight, value = memory.slots.log_weight[0], memory.slots.value[0]
         rates = jnp.broadcast_to(self.attention.rates(scales)[0][:, None], value.shape)
         habit = summaries.habit(memory.summaries)
-        hazard = self.intensity(context, habit, levels[0], (log_weight, value, rates))
-        return Prediction(hazard, context, levels[1:])
+        hazard = self.intensity(context, habit, timing, (log_weight, value, rates))
+        return Prediction(hazard, context, levels[1:] + player.effects[1:])
+
+    def hazard(
+        self, prediction: Prediction, pacing: Pacing | None, now: Moment, scales: Scales
+    ) -> Hazard:
+        """The hazard of the next activity. A clock of whole periods leaves nothing to learn."""
+        if pacing is None:
+            return prediction.hazard
+        if self.schema.once:
+            even = jax.tree.map(jnp.zeros_like, prediction.hazard)
+            return even._replace(onset=prediction.hazard.onset)
+        return self.intensity.paced(prediction.hazard, pacing, now, scales)
 
     def mark_inputs(
-        self, memory: Memory, prediction: Prediction, at: Moment, scales: Scales
+        self,
+        memory: Memory,
+        prediction: Prediction,
+        at: Moment,
+        pacing: Pacing | None,
+        scales: Scales,
     ) -> tuple[Float[Array, "logits lanes"], Float[Array, "hidden lanes"]]:
         """The logits and the context of the marks of an activity that starts `at`."""
-        logits = prediction.levels + self.attention.read(memory.slots, at.age, scales)[1:].sum(1)
+        slots = self.attention.read(memory.slots, at.age, scales)[1:]
+        if pacing is None:
+            logits = prediction.levels + slots.sum(1)
+        else:
+            logits = prediction.levels + slots[:, : self.attention.own_slots].sum(1)
+            logits += marks.hurdle_shifts(pacing.boost, self.schema, scales)
         if not self.spec.summaries:
             return logits, prediction.context
         when = [log_time(at.silence, scales)[None], jnp.exp(-at.silence)[None]]
         when.append(waves(at.phase, self.schema.harmonics))
+        if pacing is not None and self.fits_sessions:
+            room = jnp.log(jnp.clip(pacing.room / scales.period, 1e-3, LOOK_AHEAD))
+            when.append(
+                jnp.stack([room / 2, jnp.log(jnp.maximum(pacing.owed, 1)), pacing.owed > 1])
+            )
         return logits, jnp.tanh(prediction.context + self.arrival(jnp.concatenate(when)))
+
+    def scaled(self, pacing: Pacing | None, scales: Scales) -> Scales:
+        """The scales of an activity's marks."""
+        if pacing is None or self.schema.outside is None:
+            return scales
+        return marks.boosted(scales, pacing.boost, self.schema)
 
     def encode(self, memory: Memory, event: Event, player: Player, scales: Scales) -> Array:
         """The event's hidden vector `h_j`."""
@@ -121,9 +169,14 @@ def _blueprint(spec: Spec, schema: Schema) -> tuple[Any, Any]:
 
 def weight_shapes(spec: Spec, schema: Schema) -> Weights:
     """The shape of every parameter, in the layout that `build` takes."""
-    return nnx.to_pure_dict(_blueprint(spec, schema)[1])
+    shapes = nnx.to_pure_dict(_blueprint(spec, schema)[1])
+    if schema.levels:
+        own = chain.shapes(schema).items()
+        shapes["chain"] = {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in own}
+    return shapes
 
 
 def build(weights: Weights, spec: Spec, schema: Schema) -> Network:
     """The Flax network that has these parameters."""
-    return nnx.merge(_blueprint(spec, schema)[0], weights)
+    own = {name: part for name, part in weights.items() if name != "chain"}
+    return nnx.merge(_blueprint(spec, schema)[0], own)

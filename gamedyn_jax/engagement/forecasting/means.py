@@ -1,0 +1,140 @@
+"""Expected futures without simulation: the chain's mean counts, times each mark's mean."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.engagement.engine import counting
+from gamedyn_jax.engagement.engine.counting import Counter
+from gamedyn_jax.engagement.engine.scaling import real
+from gamedyn_jax.engagement.fitted.fitted import Fitted
+from gamedyn_jax.engagement.fitted.state import State
+from gamedyn_jax.engagement.forecasting.futures import audiences, needs_levels, ordinary
+from gamedyn_jax.engagement.process.network import marks
+from gamedyn_jax.engagement.process.network.intensity import Moment
+from gamedyn_jax.engagement.process.network.network import Weights, build
+from gamedyn_jax.engagement.process.schema import Pacing, Scales, Schema
+from gamedyn_jax.engagement.process.spec import Spec
+
+_SITUATIONS = 12
+
+
+class Means(NamedTuple):
+    """Some players' expected futures."""
+
+    players: slice
+    first: np.ndarray
+    """Each one's present period."""
+    amounts: np.ndarray
+    """(quantities, periods, players) from `first` on: activities, then each mark."""
+    p_return: np.ndarray
+    chances: np.ndarray
+    """(marks, players) that an activity has any of the mark."""
+
+
+@devices.compiled("spec", hot=True)
+def _per_activity(
+    weights: Weights, inputs: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
+) -> Float[Array, "2 marks players"]:
+    """`marks.means` of the next activity, over some situations in which it may come."""
+    (memory, player, (size, pause), (shares, uniforms)), network = (
+        inputs,
+        build(weights, spec, schema),
+    )
+    prediction, none = network.predict(memory, player, scales), jnp.zeros_like(size)
+    follows = 1 - 1 / size
+
+    def situation(total: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        ((phase, within, before, after), uniforms) = inputs
+        # Quick returns are spread evenly in logs, up to the time that the period has had.
+        quick = scales.shortest * (within * scales.period / size / scales.shortest + 1) ** (
+            before / follows
+        )
+        silence = jnp.where(before < follows, quick, (pause - 1 + 2 * within) * scales.period)
+        later = jnp.floor(
+            jnp.log(after) / jnp.log(follows * jnp.sqrt(2 - 2 * within).clip(max=1) + 1e-9)
+        )
+        room = (1 - within + pause * (later == 0)) * scales.period
+        pacing = Pacing(1 + later, none, room, jnp.zeros((len(schema.marks), len(size))))
+        at = Moment(silence, silence, none + phase)
+        given = network.mark_inputs(memory, prediction, at, pacing, scales)
+        values = network.marks.draw(
+            uniforms[..., None] + none[None, None], *given, (none, None), scales
+        )[0]
+        return total + marks.means(network.marks(*given, values, scales), schema, scales), None
+
+    nothing = jnp.zeros((2, len(schema.marks), len(size)))
+    return jax.lax.scan(situation, nothing, (shares, uniforms))[0] / _SITUATIONS
+
+
+def _situations(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
+    """Times of the week and of the period, and places in its count; and the marks' uniforms."""
+    scaler, columns = fitted.engine.scaler, fitted.engine.schema.columns
+    even = np.tile((np.arange(_SITUATIONS) + 0.5) / _SITUATIONS, (3 + 3 * columns, 1))
+    shares, before, after, *uniforms = np.random.default_rng(0).permuted(even, axis=1)
+    times = scaler.periods.time(np.arange(_SITUATIONS) + shares)
+    within = (times - scaler.periods.start(np.arange(_SITUATIONS))) / scaler.periods.length
+    situations = np.array([scaler.phase(times), within, before, after], real()).T
+    return situations, np.array(uniforms, real()).T.reshape(_SITUATIONS, columns, 3)
+
+
+def means(fitted: Fitted, state: State, span: float, events: bool = True) -> Iterator[Means]:
+    """The players' expected futures over `span`, under their calendar or without any `events`."""
+    needs_levels(fitted, "This")
+    (_, scaler, weights), end = fitted.engine, state.until + span
+    assert state.belief is not None
+    group, reach = audiences(fitted, state.calendar, state)
+    times = np.array([state.until.min(), end.max()])
+    shifts = ordinary(fitted, times, [(state.calendar, reach & events)], 1, None).shifts[:, :, 0]
+    elapsed = scaler.periods.elapsed(state.until), scaler.periods.elapsed(end)
+    counter = Counter.ahead(scaler.cohort(state.profile), elapsed, group, shifts[0])
+    counter, (weights, situations) = (
+        counter.raised(state.player.effects[0]),
+        jax.device_put((weights, _situations(fitted))),
+    )
+    for players, (mean, active, first) in counting.expected(
+        fitted.engine, counter, state.belief.shares
+    ):
+        days, p_return = active.sum(0) + 1e-20, np.minimum(first.sum(0), 1)
+        each = np.zeros((2, 0, len(days)))
+        if scaler.ticks:
+            pause = np.maximum(span / scaler.periods.length * p_return / days, 1)
+            rates = np.maximum(mean.sum(0) / days, 1.0001), pause.astype(real())
+            own = devices.pad(
+                (*devices.take((state.memory, state.player), players), rates),
+                counting.lanes(),
+                mode="edge",
+            )
+            each = np.asarray(_per_activity(weights, (*own, situations), *fitted.engine.statics))[
+                ..., : len(days)
+            ]
+        place = np.minimum(
+            counter.first[players] - counter.base + np.arange(len(mean))[:, None],
+            shifts.shape[-1] - 1,
+        )
+        sizes = (each[1] * np.array(scaler.ticks)[:, None])[:, None] * np.exp(
+            shifts[1:, group[players], place]
+        )
+        amounts = np.concatenate([mean[None], mean * sizes])
+        yield Means(players, counter.first[players], amounts, p_return, each[0])
+
+
+def ordinary_days(
+    fitted: Fitted, state: State, span: float, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The periods of `span`, and (quantities, groups, periods) expected totals without events."""
+    first, last = fitted.engine.scaler.periods.index([state.until.min(), state.until.max() + span])
+    count, periods = int(groups.max()) + 1, last - first + 1
+    totals = np.zeros((1 + len(fitted.engine.scaler.ticks), count * periods))
+    for own in means(fitted, state, span, events=False):
+        place = np.minimum(
+            own.first - first + np.arange(own.amounts.shape[1])[:, None], periods - 1
+        )
+        cells = (groups[own.players] * periods + place).ravel()
+        totals += [np.bincount(cells, amounts.ravel(), count * periods) for amounts in own.amounts]
+    return np.arange(first, last + 1), totals.reshape(-1, count, periods)

@@ -1,0 +1,129 @@
+"""Fits the hidden chain, to the likelihood of the counts and to its own forecasts of them.
+
+No chain is the truth, and the likeliest one is the best at tomorrow. The second term makes it
+answer for the weeks after as well. Its forecasts from every past period cost one backward pass.
+"""
+
+import math
+from collections import deque
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from gamedyn_jax.core import devices
+from gamedyn_jax.core.errors import FitError
+from gamedyn_jax.engagement.engine import wander
+from gamedyn_jax.engagement.engine.counting import Counter
+from gamedyn_jax.engagement.engine.scaling import Scaler, real
+from gamedyn_jax.engagement.engine.wander import AHEAD, MEMORY
+from gamedyn_jax.engagement.process import chain, hashing
+from gamedyn_jax.engagement.process.chain import Chain, Cohort, Counts
+from gamedyn_jax.engagement.process.schema import Scales, Schema
+
+_FORECASTS = 3.0
+"""The weight of forecasts per period, beside the likelihood's."""
+_PRIOR = 3.0
+_UPDATES = 200
+_PLAYERS = 64
+_RATE = 0.08
+
+
+def _forecasts(
+    own: Chain, cohort: Cohort, counts: Counts, priors: Array
+) -> Float[Array, "2 2 periods players"]:
+    """For each period, and discounted from it on: the count as foreseen, and the real one."""
+    period, keep = counts.periods(), 1 - 1 / AHEAD
+    mean = own.mean(own.factor(cohort, period, counts.shift))
+
+    def step(later: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        mean, youth, count = inputs
+        sums = mean + keep * own.look_back(later[0], youth), count + keep * later[1]
+        return sums, sums
+
+    inputs = mean, own.youth(cohort, period), counts.count
+    nothing = jnp.zeros_like(mean[0]), jnp.zeros_like(counts.count[0])
+    expected, actual = jax.lax.scan(step, nothing, inputs, reverse=True)[1]
+    return jnp.array([[(mean * priors).sum(1), counts.count], [(expected * priors).sum(1), actual]])
+
+
+def _optimizer() -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+
+
+def _unflatten(flat: Any, schema: Schema) -> dict[str, Any]:
+    shapes = chain.shapes(schema)
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    return {
+        name: flat[end - math.prod(shape) : end].reshape(shape)
+        for (name, shape), end in zip(shapes.items(), ends, strict=True)
+    }
+
+
+@devices.compiled(hot=True)
+def _update(
+    learner: tuple[Array, Any],
+    batch: tuple[Cohort, Counts, Float[Array, " players"]],
+    pace: Float[Array, "2"],
+    schema: Schema,
+    scales: Scales,
+) -> tuple[tuple[Array, Any], Array]:
+    (flat, optimizer), (cohort, counts, weight), (rate, shrinkage) = learner, batch, pace
+
+    def loss(flat: Array) -> tuple[Array, Array]:
+        own = Chain(_unflatten(flat, schema), schema, scales)
+        seen = chain.forward(own, own.opening(cohort), cohort, counts)
+        forecasts = _forecasts(own, cohort, counts, seen.priors)
+        expected, actual = forecasts[1]
+        errors = (expected - actual * jnp.log(expected + 1e-4)) / AHEAD
+        terms = (_FORECASTS * errors - seen.log_chance) / (1 + _FORECASTS)
+        recency = jnp.exp(jnp.minimum(counts.periods(), 0) / MEMORY)
+        return (terms * recency * weight[None]).sum() + shrinkage * (flat**2).sum() / 2, forecasts
+
+    gradient, forecasts = jax.grad(loss, has_aux=True)(flat)
+    direction, optimizer = _optimizer().update(gradient, optimizer)
+    return (flat - rate * direction, optimizer), forecasts
+
+
+def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The chain's weights, and how far all players together stray from it, as in `wander`.
+
+    Batches favour active players, so the time does not grow with their number.
+    """
+    devices.reuse_scratch_memory()
+    player, period = counter.activities()
+    recent = np.bincount(player, np.exp(period / MEMORY), len(counter.first))
+    recent += np.exp(counter.first / MEMORY)
+    chance = (recent + 0.1 * recent.mean()) ** 0.75
+    chance /= chance.sum()
+    order, generator = np.argsort(chance, kind="stable"), np.random.default_rng(seed)
+    # Each batch has a player from every stratum, and successive ones spread evenly through it.
+    turns = generator.random(_PLAYERS) + hashing.GOLDEN_RATIO * np.arange(_UPDATES)[:, None]
+    strata = (np.arange(_PLAYERS) + turns % 1) / _PLAYERS
+    batches = order[np.searchsorted(np.cumsum(chance[order])[:-1], strata)]
+    width = devices.bucket(int(counter.length.max()), 32)
+    flat = np.zeros(sum(map(math.prod, chain.shapes(scaler.schema).values())), real())
+    blank = jax.eval_shape(_optimizer().init, flat)
+    learner, kept = (
+        (flat, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), blank)),
+        deque[Array](maxlen=_UPDATES // 4),
+    )
+    for done, players in enumerate(batches):
+        own, weight = counter.take(players), 1 / (chance[players] * _PLAYERS * recent.sum())
+        rate = _RATE * min(1, (done + 1) / 5, 1.5 * (1 - done / _UPDATES))
+        pace = np.array([rate, 1 / (_PRIOR**2 * recent.sum())], real())
+        batch = own.cohort, own.counts(width), weight.astype(real())
+        learner, forecasts = _update(learner, batch, pace, scaler.schema, scaler.scales)
+        kept.append(forecasts)
+    if not np.isfinite(flat := np.asarray(learner[0])).all():
+        raise FitError(
+            "The fit went non-finite in the daily counts. Look for extreme values in the log."
+        )
+    players, place, draws = np.unique(batches[-len(kept) :], return_index=True, return_counts=True)
+    weight = draws / (chance[players] * _PLAYERS * len(kept))
+    forecasts = devices.join(jax.device_get(list(kept)))[..., place]
+    period = counter.first[players] + np.arange(width)[:, None]
+    return _unflatten(flat, scaler.schema), wander.of_forecasts(forecasts, period, weight)
