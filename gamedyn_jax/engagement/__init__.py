@@ -10,6 +10,7 @@ from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import actuals, daily_actuals, score_forecasts
 from gamedyn_jax.engagement.data.outside_events import Calendar, read_calendar
 from gamedyn_jax.engagement.data.reading import read_log
+from gamedyn_jax.engagement.experiments import experiment
 from gamedyn_jax.engagement.fitted.state import State
 from gamedyn_jax.engagement.fitting import choose_spec, fit
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
@@ -33,6 +34,7 @@ __all__ = [
     "daily_actuals",
     "example_log",
     "example_match_effect",
+    "experiment",
     "fit",
     "fit_hawkes",
     "fit_poisson",
