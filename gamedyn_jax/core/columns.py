@@ -92,17 +92,16 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
             values = values.cast(pa.int64())
     elif not (is_text(values) or pa.types.is_integer(values.type)):
         values = _as_text(table, name, values)
-    if is_text(values) and pc.any(null := pc.is_in(values, pa.array(_NULL))).as_py():
-        values = pc.if_else(null, None, values)
     encoded = values.dictionary_encode().combine_chunks()
     distinct = encoded.dictionary
     order = label_order(distinct)
-    rank = np.full(len(order) + 1, -1, np.int32)
+    if is_text(values):
+        order = order[~np.asarray(pc.is_in(distinct, pa.array(_NULL)))[order]]
+    rank = np.full(len(distinct) + 1, -1, np.int32)
     rank[order] = np.arange(len(order))
     distinct = distinct.take(order)
     if is_text(values) and not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
-        # Systems store an accent with its letter or after it. Both spell the same word.
-        same = np.asarray(pc.utf8_normalize(distinct, "NFC").dictionary_encode().indices)
+        same = np.asarray(spelling(distinct).dictionary_encode().indices)
         rank, distinct = (
             np.append(same, rank[-1])[rank],
             distinct.take(np.unique(same, return_index=True)[1]),
@@ -114,6 +113,11 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         if len(merged[1]) < len(labels):
             return merged
     return codes, labels
+
+
+def spelling(text: pa.Array) -> pa.Array:
+    """Text without the differences that cannot be seen: how accents and spaces are stored."""
+    return pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\u00a0", " ")
 
 
 def _as_text(table: Table, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -193,7 +197,8 @@ def _without_symbols(text: pa.Array) -> pa.Array:
     signs = pc.unique(pc.replace_substring_regex(text, r"[^\p{Sc}]", "")).to_pylist()
     if len(set(signs) - {""}) == 1:
         text = pc.replace_substring_regex(text, r"[\s\p{Zs}]*\p{Sc}[\s\p{Zs}]*", "")
-    return text
+    # Accounts write a negative number as (4.99) or 4.99-.
+    return pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*\d)-$", r"-\1\2")
 
 
 def _in_notation(text: pa.Array, decimal: str) -> np.ndarray:

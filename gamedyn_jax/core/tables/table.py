@@ -128,7 +128,7 @@ def text_array(values: Iterable[Any]) -> pa.Array:
 
 
 def _trimmed(text: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim(text, " \t\r\n\u00a0\u202f\u200b\u3000\ufeff")
+    trimmed = pc.utf8_trim(text, " \0\t\r\n\u00a0\u202f\u200b\u3000\ufeff")
     if not trimmed.equals(text):
         # A space after the separator hides a field's quotes from the parser.
         quoted = pc.starts_with(text, ' "')

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from gamedyn_jax.core.columns import read_attribute, read_ids
+from gamedyn_jax.core.columns import read_attribute, read_ids, spelling
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.core.tables import Table
@@ -47,7 +48,7 @@ def read_rules(
     rules = {name: _as_text(read_attribute(table, name, decimal)) for name in attributes}
     if player is not None:
         codes, ids = read_ids(table, player, required=False)
-        rules["player"] = pd.Categorical.from_codes(codes, ids.astype(str))
+        rules["player"] = pd.Categorical.from_codes(codes, _spelt(ids.astype(str)))
     return pd.DataFrame(rules, index=range(table.size))
 
 
@@ -133,7 +134,7 @@ def _codes(audience: pd.DataFrame, name: str, log: Players) -> np.ndarray:
     """Each player's value as one of the audience's categories, or -1."""
     categories = audience[name].cat.categories
     if name == "player":
-        return categories.get_indexer(log.players.astype(str))
+        return categories.get_indexer(_spelt(log.players.astype(str)))
     own = {plain(attribute): attribute for attribute in log.attributes}
     if plain(name) not in own:
         raise InputError(
@@ -148,4 +149,8 @@ def _as_text(values: Any) -> pd.Categorical:
     """A column of numbers in one table may be text in the other, where it also holds words."""
     codes, distinct = pd.factorize(values, sort=True)
     text = [repr(x).removesuffix(".0") if isinstance(x, float) else x for x in distinct.tolist()]
-    return pd.Categorical.from_codes(codes, pd.Index(text, dtype=str))
+    return pd.Categorical.from_codes(codes, _spelt(text))
+
+
+def _spelt(text: Any) -> pd.Index:
+    return pd.Index(spelling(pa.array(text, pa.string())).to_pandas(), dtype=str)

@@ -83,18 +83,31 @@ def snap_to_grid(rows: Rows, timezone: str | None) -> None:
 
 def sort_rows(rows: Rows) -> None:
     """Sort by player and start, and ties by everything else, so that row order leaves no trace."""
-    size = len(rows["start"])
-    key = np.empty(size, np.int64)
-    key[np.argsort(rows["start"])] = np.arange(size)
-    key += rows["player"] * np.int64(size)
-    order = np.argsort(key)
-    del key
+    origin, bits = rows["start"].min(), 62 - len(rows["start"]).bit_length()
+    step = max(np.ptp(rows["start"]) / 2**bits, 1e-300)
+
+    def steps() -> np.ndarray:
+        return ((rows["start"] - origin) / step).astype(np.int64)
+
+    order = _stable_order(steps())
+    order = order[_stable_order(rows["player"][order].astype(np.int64))]
     rows.take(order)
-    tied = np.flatnonzero(_in_tie(rows))
+    close = np.append(False, (np.diff(steps()) == 0) & (np.diff(rows["player"]) == 0))
+    tied = np.flatnonzero(close | np.append(close[1:], False))
     others = [name for name in rows.columns if name not in ("row", "start", "player")]
     order = tied[np.lexsort([rows[name][tied] for name in (*others, "start", "player")])]
     for values in rows.columns.values():
         values[tied] = values[order]
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """Uses up `keys`: sorting them with the row in their low bits is far quicker than `argsort`."""
+    bits = len(keys).bit_length()
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
 
 
 def _follows_tie(rows: Rows) -> np.ndarray:

@@ -36,6 +36,7 @@ class Calendar:
     marks: np.ndarray
     """(events, marks), NaN where unknown."""
     names: tuple[str, ...]
+    """The names of the marks."""
     known_ahead: tuple[str, ...]
     """The marks that are known before an event takes place."""
     clock: Clock
@@ -44,6 +45,7 @@ class Calendar:
     kind: np.ndarray
     """(events,) indices into `kinds`."""
     kinds: tuple[str, ...]
+    """The names of the kinds; only "event" where the table gave none."""
     cost: np.ndarray
     """(events,) what each takes from a budget; 1 where the table gave no costs."""
     title: np.ndarray
@@ -325,5 +327,8 @@ def _read_kinds(table: Table, name: str | None) -> tuple[np.ndarray, tuple[str, 
         return np.zeros(table.size, int), (_ONLY_KIND,)
     codes, kinds = read_labels(table, name)
     table.refuse(name, codes < 0, "has events without a kind", "Fill them in or remove them.")
+    # Calendars are typed by hand: "Sale" and "sale" are one kind, under its commonest spelling.
+    typed = pd.Series(np.bincount(codes, minlength=len(kinds)), kinds.astype(str))
+    same, kinds = pd.factorize(typed.groupby(str.casefold).transform("idxmax"), sort=True)
     check_limit("kinds", len(kinds), f"Group the values of {name!r}, or give it as `label`.")
-    return codes.astype(int), tuple(map(str, kinds))
+    return same[codes], tuple(map(str, kinds))

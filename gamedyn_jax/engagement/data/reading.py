@@ -67,7 +67,7 @@ def read_log(
         attributes: Columns that describe the player. The earliest value given counts.
         installed: A column of install times, which say who is new where the log starts late.
         session_gap: For a table of single events, the longest pause within a session, such as
-            "30min". A session then lasts from its first event to its last.
+            "30min". A session then lasts from its first event to its last, and empty marks are 0.
         calendar: Outside events, from `read_calendar`. Its `audience` columns join `attributes`.
         unit: The unit of numeric times: "s", "ms", "min", "h", "D", "W" or "spreadsheet".
         timezone: The zone of times that name none, of dates in results, and of `Log.before`.
@@ -115,6 +115,7 @@ def read_log(
         del lengths
     for name in names:
         rows.columns["mark", name] = read_numbers(table, name, decimal, whole=name in counts)
+        _note_empty_marks(rows, name, events=session_gap is not None)
     _check_signs(rows, table, counts, amounts)
     labels: Any = ()
     if category is not None:
@@ -192,12 +193,25 @@ def _firsts(player: np.ndarray) -> np.ndarray:
 def _gap(clock: Clock, session_gap: Any) -> float:
     """`session_gap` on the scale of the rows."""
     gap = clock.span(session_gap)
-    if clock.dated and not clock.tick <= gap <= 24:
-        raise InputError(
-            f"session_gap={session_gap!r} must be at most a day, and no shorter than the step in "
-            f"which the log records times ({clock.tick:.3g} h). Give a gap such as '30min'."
-        )
+    if clock.dated and gap > 24:
+        raise InputError(f"session_gap={session_gap!r} must be at most a day, such as '30min'.")
+    if clock.dated and gap < 24 <= clock.tick:
+        raise InputError("The log has dates without times of day, so leave out `session_gap`.")
     return round(gap * HOUR) if clock.dated else gap
+
+
+def _note_empty_marks(rows: Rows, name: str, events: bool) -> None:
+    """A session's empty mark is unknown, but a single event has only the marks of its kind."""
+    values = rows["mark", name]
+    empty = np.isnan(values)
+    if events:
+        values[empty] = 0
+    elif empty.sum() > max(10, len(empty) / 2) and not (empty.all() or (values == 0).any()):
+        warnings.warn(
+            f"Column {name!r} is empty in {empty.mean():.0%} of rows, and never 0. An empty cell "
+            "is unknown, so is taken to be like the others. If it means none, fill it with 0.",
+            stacklevel=3,
+        )
 
 
 def _is_refund(rows: Rows, amounts: list[str]) -> np.ndarray:

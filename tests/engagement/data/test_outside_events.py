@@ -203,3 +203,13 @@ def test_likely_slips_in_a_calendar_are_named():
         events = read_calendar(rows, end="end", audience="country")
     with pytest.warns(UserWarning, match="match no player of the log: 'all'"):
         read_log(PLAYERS, calendar=events)
+
+
+def test_spellings_that_mean_the_same_match():
+    rows = pd.DataFrame({"time": "2021-07-05", "kind": ["Sale", "sale", "sale"]})
+    rows["country"] = ["O\u0308sterreich", "New\u00a0Zealand", "DE"]
+    events = read_calendar(rows, kind="kind", audience="country")
+    people = PLAYERS.assign(Country=["\u00d6sterreich", "New Zealand", "DE", "FR", "FR"])
+    assert events.kinds == ("sale",)
+    assert reach(events, read_log(people, calendar=events)) == [[1, 2, 3]]
+    assert not len(read_calendar(rows[:0], kind="kind", audience="country"))

@@ -168,7 +168,7 @@ def test_attributes_take_each_players_earliest_value():
         ({"spend": [-1, -2]}, {}, r"'spend' has more negative numbers.*row 1 \('-2'\)"),
         ({"n": [-1, 2]}, {"amounts": ["spend", "n"]}, "'spend' is positive in rows.*row 0"),
         ({}, {"session_gap": "30M"}, "at most a day"),
-        ({"time": "2021-07-19"}, {"session_gap": "30min", "end": None}, "records times .24 h"),
+        ({"time": "2021-07-19"}, {"session_gap": "30min", "end": None}, "without times of day"),
         ({"n": [-1, 2]}, {"counts": ["n"]}, "'n' has negative numbers: row 0"),
         ({"n": [1, 2.5]}, {"counts": ["n"]}, "'n' must hold whole numbers: row 1"),
         ({"time": [ORIGIN, pd.NaT]}, {}, "'time' has rows without a time: row 1"),
@@ -323,3 +323,10 @@ def test_events_become_sessions_as_in_a_plain_loop(events):
     np.testing.assert_allclose(log.duration * 60, [row[2] - row[1] for row in found])
     assert log.counts["clicks"].tolist() == [row[3] for row in found]
     assert log.summary()["rows joined into sessions"] == len(events) - len(found)
+
+
+def test_an_empty_mark_is_zero_in_an_event_and_unknown_in_a_session():
+    frame = steady(1).assign(spend=[4.0] + [None] * 23)
+    assert sorted(read(frame, end=None, session_gap="30min").amounts["spend"]) == [0] * 23 + [4]
+    with pytest.warns(UserWarning, match="empty in 96% of rows, and never 0"):
+        assert np.isnan(read(frame, end=None).amounts["spend"]).sum() == 23

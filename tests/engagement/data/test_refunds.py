@@ -63,3 +63,9 @@ def test_a_played_session_that_is_a_refund_is_named():
     frame = invoices([(1, 0, 5.0), (1, 2, -1.0)]).assign(minutes=30)
     with pytest.warns(UserWarning, match="1 session.*refunds and no activity"):
         assert len(read_log(frame, amounts="spend", duration="minutes")) == 1
+
+
+@pytest.mark.parametrize("refund", ["-$1,000.50", "($1,000.50)", "1000.50-", "\u22121000.5"])
+def test_refunds_are_read_as_accounts_write_them(refund):
+    frame = invoices([(1, 0, 1), (1, 2, 1)]).assign(spend=["1,200.50", refund])
+    assert read_log(frame, amounts="spend").amounts["spend"].tolist() == [200]
