@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint notebooks
+.PHONY: demo test lint notebooks reference
 
 demo: .venv/installed
 	$(BIN)/gamedyn demo
@@ -11,6 +11,9 @@ test: .venv/installed-test
 
 notebooks: .venv/installed-test
 	$(BIN)/pytest -n 2 -m notebooks tests/test_notebooks.py
+
+reference: .venv/installed
+	$(BIN)/python docs/reference/generate.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check

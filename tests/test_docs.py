@@ -1,6 +1,7 @@
 """Every Python example of the manual runs, and every link within it leads somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,10 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    pages = runpy.run_path(str(ROOT / "docs/reference/generate.py"))["pages"]()
+    assert "### `Model.forecast`" in pages[ROOT / "docs/reference/engagement.md"]
+    stale = [path.name for path, text in pages.items() if path.read_text("utf-8") != text]
+    assert not stale, "Run `make reference`."
