@@ -15,6 +15,7 @@ LIMITS = {
     "labels": 1_000,
     "marks": 64,
     "kinds": 64,
+    "candidates": 500,
     "audiences times events": 1_000_000_000,
     "years": 25,
     "horizon days": 3_660,

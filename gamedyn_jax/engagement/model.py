@@ -14,7 +14,13 @@ from gamedyn_jax.core import storage
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.sharding import Devices
-from gamedyn_jax.engagement.analysis import evaluation, inspection, scoring
+from gamedyn_jax.engagement.analysis import (
+    calendar_choice,
+    calendar_effects,
+    evaluation,
+    inspection,
+    scoring,
+)
 from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import LEVEL
@@ -240,6 +246,35 @@ class Model:
                 self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
             )
         return what_if(self.fitted, state, calendar, span, settings=settings, segments=segments)
+
+    def calendar_effects(self, log: Log, by: Literal["kind", "event"] = "kind") -> pd.DataFrame:
+        """What the past events of `log` changed in all, with 90% intervals.
+
+        Columns: kind, quantity, change, low, high; its parts `during` and `after` the events; the
+        `baseline` of their days and audiences without events; and a `note` on any kind that cannot
+        be told apart from another or from a weekday.
+        """
+        self.fitted.engine.scaler.check(log)
+        return calendar_effects.calendar_effects(log, by)
+
+    def optimize_calendar(
+        self,
+        past: Log | State,
+        candidates: Calendar,
+        budget: float = 3,
+        objective: str = "activities",
+        horizon: Any = "28D",
+        *,
+        keep: Calendar | None = None,
+        seed: int = 0,
+    ) -> calendar_choice.CalendarChoice:
+        """The candidates that add the most to `objective`, at a total cost within `budget`.
+
+        Candidates must start within `horizon`, and their after-effects count too. As in `what_if`,
+        the result replaces the future events of `past`: give those that run in any case as `keep`.
+        """
+        wanted = calendar_choice.Wanted(budget, objective, horizon, keep, seed)
+        return calendar_choice.optimize_calendar(self.fitted, past, candidates, wanted)
 
     def residuals(self, log: Log, since: Any = None) -> inspection.Residuals:
         """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""

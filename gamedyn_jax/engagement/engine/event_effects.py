@@ -15,10 +15,10 @@ from gamedyn_jax.engagement.data.outside_events import Calendar
 from gamedyn_jax.engagement.data.periods import WEEK, Periods
 from gamedyn_jax.engagement.engine.events.posterior import (
     DRAWS,
-    SPREADS,
     Draws,
-    informative,
-    posterior_of,
+    aftermaths,
+    posteriors_of,
+    spreads,
 )
 from gamedyn_jax.engagement.engine.events.study import Study, traits_of
 from gamedyn_jax.engagement.engine.events.timing import AFTERMATHS, FATIGUES, MEMORY, Spans
@@ -47,20 +47,15 @@ class EventEffects:
     def fit(cls, log: Log, periods: Periods, outages: dict[int, float]) -> Self:
         """Measure the past events of a log that has a calendar."""
         study = Study.of(log, periods, outages)
-        draws = [
-            posterior_of(study.events, totals, study.week).draws
-            if study.kinds and informative(totals)
-            else Draws(np.zeros(0), np.zeros(0))
-            for totals in study.totals.values()
-        ]
+        found = posteriors_of(study.events, study.totals.values(), study.week)
         return cls(
             kinds=study.kinds,
             marks=list(study.calendar.names),
             centre=study.centre.tolist(),
             scale=study.scale.tolist(),
             week=study.week,
-            form=[own.form.tolist() for own in draws],
-            size=[own.size.round(4).tolist() for own in draws],
+            form=[own.draws.form.tolist() if own else [] for own in found],
+            size=[own.draws.size.round(4).tolist() if own else [] for own in found],
         )
 
     @cached_property
@@ -70,12 +65,12 @@ class EventEffects:
         normal = ndtri(qmc.Sobol(1, seed=1).random(DRAWS // 2))
         for form, size in zip(self.form, self.size, strict=True):
             own = Draws(
-                np.zeros((DRAWS, 3 + kinds), int),
+                np.zeros((DRAWS, 3 + 2 * kinds), int),
                 np.zeros((DRAWS, 1 + kinds, 2, 1 + len(self.marks))),
             )
             own.size[:, :, 0, 0] = _UNTRIED * np.hstack([normal, -normal]).reshape(-1, 1)
             if form:
-                own.form[:, :-1], own.size[:, :-1] = form, size
+                own.form[:, :-2], own.size[:, :-1] = form, size
             # A mark that is too rare to measure follows the activities.
             draws.append(own if form or not draws else draws[0])
         return draws
@@ -100,14 +95,30 @@ class EventEffects:
             calendar: Past events too, which may still act or have tired the players.
             reach: (groups, events) whether each event reaches each group.
             index: Consecutive periods.
-            draws: 0 for the estimate. Draws depend only on `seed`, so calendars share them. Had
-                past events done more, the ordinary level would have been lower, and each draw
-                allows for that. An untried kind does nothing on average.
+            draws: 0 for the estimate. Draws depend only on `seed`, so calendars share them. An
+                untried kind does nothing on average.
         """
         if not draws:
             return self.plan(calendar, reach, periods, index).estimate()[:, :, None]
         run = min(1 << (draws - 1).bit_length(), DRAWS)
-        chosen = (seed * run + np.arange(draws)) % DRAWS
+        chosen = (seed % DRAWS * run + np.arange(draws)) % DRAWS
+        return self.drawn(calendar, reach, periods, index, chosen=chosen, seed=seed)
+
+    def drawn(
+        self,
+        calendar: Calendar,
+        reach: np.ndarray,
+        periods: Periods,
+        index: np.ndarray,
+        *,
+        chosen: np.ndarray,
+        seed: int,
+    ) -> np.ndarray:
+        """`shifts` under the `chosen` draws.
+
+        Had recent events done more, the ordinary level would have been lower, and each draw allows
+        for that. So doubt about an event that runs every Saturday leaves next Saturday as it is.
+        """
         recent = self.plan(calendar, reach, periods, _RECENT)
         excess = recent.drawn(chosen) - recent.estimate()[:, :, None]
         excess = excess.reshape(*excess.shape[:3], -1, self.week).mean(3)
@@ -130,7 +141,15 @@ class EventEffects:
         names = zip(calendar.kind[near], spans.start[near], strict=True)
         keys = [zlib.crc32(f"{calendar.kinds[k]} {start}".encode()) for k, start in names]
         spans = spans.take(near)._replace(kind=kind % (len(self.kinds) + 1))
-        return Plan(self._draws, spans, traits, reach[:, near], index, np.array(keys, np.int64))
+        return Plan(
+            self._draws,
+            spans,
+            traits,
+            reach[:, near],
+            index,
+            np.array(keys, np.int64),
+            np.flatnonzero(near),
+        )
 
 
 @dataclass(frozen=True)
@@ -144,6 +163,8 @@ class Plan:
     index: np.ndarray
     keys: np.ndarray
     """(events,) what seeds each event's own luck, whichever calendar it is in."""
+    events: np.ndarray
+    """(events,) their places in that calendar."""
 
     @cached_property
     def _shapes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -153,12 +174,13 @@ class Plan:
     def _zeros(self, *draws: int) -> np.ndarray:
         return np.zeros((len(self.draws), len(self.reach), *draws, len(self.index)))
 
-    def estimate(self) -> np.ndarray:
-        """(quantities, groups, periods) the mean log multiplier."""
+    def estimate(self, chosen: slice = slice(None)) -> np.ndarray:
+        """(quantities, groups, periods) the mean log multiplier over the `chosen` draws."""
         (during, after), kind, shifts = self._shapes, self.spans.kind, self._zeros()
-        for shift, (form, size) in zip(shifts, self.draws, strict=True):
-            a, b = np.einsum("detm,em->tde", size[:, kind], np.nan_to_num(self.traits)) / DRAWS
-            b = b[..., None] * (form[:, 2 + kind, None] == np.arange(AFTERMATHS))
+        for shift, draws in zip(shifts, self.draws, strict=True):
+            form, size = (x[chosen] for x in draws)
+            a, b = np.einsum("detm,em->tde", size[:, kind], np.nan_to_num(self.traits)) / len(form)
+            b = b[..., None] * (aftermaths(form)[:, kind, None] == np.arange(AFTERMATHS))
             for fatigue in np.unique(form[:, 0]):
                 rows = form[:, 0] == fatigue
                 curves = a[rows].sum(0)[:, None] * during
@@ -180,8 +202,8 @@ class Plan:
         for shift, draws in zip(shifts, self.draws, strict=True):
             form, size = (x[chosen] for x in draws)
             a, b = np.einsum("detm,dem->tde", size[:, kind], traits)[..., None]
-            curves = a * during + b * after[form[:, 2 + kind], np.arange(len(kind))]
-            curves *= 1 + SPREADS[form[:, 1], None, None] * luck[..., :1]
+            a += spreads(form)[:, kind, None] * luck[..., :1]
+            curves = a * during + b * after[aftermaths(form)[:, kind], np.arange(len(kind))]
             for fatigue in np.unique(form[:, 0]):
                 rows = form[:, 0] == fatigue
                 doses = self.spans.doses(self.reach, FATIGUES[fatigue])

@@ -9,16 +9,20 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, cholesky_banded
-from scipy.linalg.lapack import dtbtrs
+from scipy.linalg.lapack import dpbtrf, dpotrf, dpotrs, dtbtrs
 from scipy.optimize import minimize
 
 _STEP = np.array([1.0, -1.0])
 _SPELL = 0.6 ** np.arange(6)
-_USUAL = np.array([0.5, 0.3, 0.3, 0.2, 0.005, 0.02])
+_USUAL = np.array([0.4, 0.2, 0.2, 0.15, 0.004, 0.01])
 _DOUBT = 1.5
 """Each source's size is about `_USUAL` times the series' roughness, to a factor of e to this."""
-_UNSEEN = 1e6
+_ODD = 2.5
+"""A period further than this many standard deviations from what the others predict, such as a
+holiday that no calendar lists, gets the variance that puts it at this distance."""
+_UNSEEN = 100.0
+_APART = 99
+"""Periods this far apart say nothing of each other's noise."""
 
 
 def _filters(week: int) -> np.ndarray:
@@ -44,28 +48,28 @@ class Noise:
     """(periods,) in proportion to the variance from counting few activities; inf if unobserved."""
     sizes: np.ndarray | None = None
     """(sources,) log standard deviations."""
+    odd: np.ndarray | float = 0.0
+    """(periods,) the further variance of odd periods."""
 
     @cached_property
     def _bands(self) -> np.ndarray:
-        """(sources, lags, differences) each source's covariance, in LAPACK's lower banded form."""
+        """(1 + sources, lags, differences) covariances in LAPACK's lower banded form: that of odd
+        and unobserved periods, and then each source's at size 1."""
         filters, seen = _filters(self.week), np.isfinite(self.sampling)
-        lags, size = filters.shape[1], len(self.sampling) - self.week - 1
-        variance = np.ones((len(filters), len(self.sampling)))
-        variance[0] = np.minimum(self.sampling / np.median(self.sampling[seen]), _UNSEEN)
+        filters = np.vstack([filters[0], filters])
+        variance = np.ones((len(filters), len(seen)))
+        variance[0] = np.where(seen, self.odd, _UNSEEN)
+        variance[1] = np.where(seen, self.sampling / np.median(self.sampling[seen]), 0).clip(0, 1e6)
+        lags = filters.shape[1]
         variance = np.pad(variance, ((0, 0), (lags - self.week - 2, 0)), "edge")
-        return np.array(
-            [
-                [
-                    np.convolve(own, taps * np.pad(taps[lag:], (0, lag)), "valid")[:size]
-                    for lag in range(lags)
-                ]
-                for taps, own in zip(filters, variance, strict=True)
-            ]
+        later = np.lib.stride_tricks.sliding_window_view(
+            np.pad(filters, ((0, 0), (0, lags))), lags, 1
         )
+        windows = np.lib.stride_tricks.sliding_window_view(variance, lags, 1)[..., ::-1]
+        return (filters[:, None] * later[:, :lags]) @ windows.swapaxes(1, 2)
 
     def _root(self, sizes: np.ndarray) -> np.ndarray:
-        bands = np.tensordot(np.exp(2 * sizes), self._bands, 1)
-        return cholesky_banded(bands, lower=True, check_finite=False)
+        return dpbtrf(np.einsum("s,sld->ld", np.exp(np.append(0, 2 * sizes)), self._bands), 1)[0]
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -80,12 +84,19 @@ class Noise:
         """From (periods, columns), rows whose noise is independent with variance 1."""
         return dtbtrs(self.root, self._differences(columns), "L")[0]
 
+    def _precision(self, columns: np.ndarray) -> np.ndarray:
+        """The series' inverse covariance times (periods, columns)."""
+        pulled = dtbtrs(self.root, self.whiten(columns), "L", "T")[0]
+        return self._differences(np.pad(pulled, ((self.week + 1,) * 2, (0, 0))))
+
     def fit(self, series: np.ndarray, design: np.ndarray) -> Self:
-        """The likeliest sizes, if `design`'s coefficients are standard normal."""
+        """The likeliest sizes, and then the odd periods, if `design`'s coefficients are standard
+        normal."""
+        design = design[:, design.any(0)]
         columns = np.asfortranarray(self._differences(np.column_stack([series, design])))
-        seen = series[np.isfinite(self.sampling)]
-        roughness = max(np.abs(np.diff(seen)).mean(), 1e-4)
-        usual = np.log(_USUAL * roughness)
+        changes = series[self.week :] - series[: -self.week]
+        roughness = np.median(abs(changes[np.isfinite(self.sampling[self.week :])]))
+        usual = np.log(_USUAL * max(roughness, 1e-3))
 
         def loss(sizes: np.ndarray) -> float:
             root = self._root(sizes)
@@ -93,17 +104,26 @@ class Noise:
             fit = evidence(white[:, 1:], white[:, 0])[0] - np.log(root[0]).sum()
             return np.sum(((sizes - usual) / _DOUBT) ** 2) / 2 - fit
 
-        start = usual if self.sizes is None else np.clip(self.sizes, usual - 5, usual + 4)
-        bounds = np.column_stack([usual - 5, usual + 4])
-        options = {"ftol": 1e-5, "gtol": 0.05, "eps": 1e-4}
-        return replace(self, sizes=minimize(loss, start, bounds=bounds, options=options).x)
+        start = usual if self.sizes is None else np.clip(self.sizes, usual - 5, usual + 5)
+        bounds = np.column_stack([usual - 5, usual + 5])
+        options = {"ftol": 1e-4, "gtol": 0.1, "eps": 1e-4}
+        noise = replace(self, sizes=minimize(loss, start, bounds=bounds, options=options).x)
+        return noise._with_odd(series, design)
+
+    def _with_odd(self, series: np.ndarray, design: np.ndarray) -> Self:
+        white = self.whiten(np.column_stack([series, design]))
+        residual = series - design @ evidence(white[:, 1:], white[:, 0])[1]
+        comb = np.arange(len(series))[:, None] % _APART == np.arange(_APART)
+        pulled = self._precision(np.column_stack([residual, comb]))
+        precision = np.maximum(pulled[:, 1:][comb], 1e-9)
+        surprise, usual = pulled[:, 0] / precision, 1 / precision - self.odd
+        return replace(self, odd=np.clip((surprise / _ODD) ** 2 - usual, 0, _UNSEEN))
 
 
 def evidence(design: np.ndarray, response: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """For standard normal noise and coefficients: the log evidence, and the posterior's mean and
     the upper Cholesky factor of its precision."""
     score = design.T @ response
-    factor = cho_factor(design.T @ design + np.eye(len(score)), check_finite=False)
-    mean = cho_solve(factor, score, check_finite=False)
-    fit = (score @ mean - response @ response) / 2 - np.log(np.diag(factor[0])).sum()
-    return float(fit), mean, factor[0]
+    root = dpotrf(design.T @ design + np.eye(len(score)))[0]
+    mean = dpotrs(root, score)[0] if len(score) else score
+    return (score @ mean - response @ response) / 2 - np.log(root.diagonal()).sum(), mean, root

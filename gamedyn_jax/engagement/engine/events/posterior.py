@@ -1,12 +1,12 @@
 """The posterior of one quantity's response to events.
 
-An event multiplies a group's total by exp(dose * (a * during + b * after)), where a and b belong
-to its kind and are linear in its marks, and the event departs from that by a share of its own.
-Given a *form* (the fatigue, the spread of those shares, and each kind's aftermath), this is a
-Gaussian regression. Forms are averaged by their evidence, so an after-effect widens the interval
-only as far as the log leaves room for one.
+An event multiplies a group's total by exp(dose * ((a + own) * during + b * after)), where a and b
+belong to its kind and are linear in its marks. Given a *form* (the fatigue, and each kind's
+aftermath and spread of `own`), this is a Gaussian regression. Forms are averaged by their evidence,
+so an after-effect widens the interval only as far as the log leaves room for one.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,33 +21,48 @@ from gamedyn_jax.engagement.engine.events.timing import AFTERMATHS, FATIGUES, Sp
 from gamedyn_jax.engagement.engine.events.totals import Series, Totals, contrasts_of
 
 DRAWS = 512
-SPREADS = np.array([0.0, 0.2, 0.4, 0.8, 1.6])
-_SPREAD_PRIOR = np.array([0.3, 0.3, 0.2, 0.15, 0.05])
-DURING, _AFTER, _PER_MARK = 1.0, 0.5, 0.25
+SPREADS = np.array([0.0, 0.03, 0.06, 0.12, 0.25, 0.5])
+_DURING, _AFTER, _PER_MARK = 1.0, 0.5, 0.25
 """Prior standard deviations: of a, of b, and per standard deviation of a mark, as a share."""
 _OWN = 200
-"""Only so many events, the largest, have a share of their own."""
+"""Only so many events, the largest, depart from their kind."""
+_CLEAR = 3.0
+"""A kind whose a is this many standard errors from zero is as likely as not to do something."""
+_HINT = 4.0
+"""A form that the activities show gains this prior weight for the marks."""
 _ROUNDS, _SEARCHES = 12, 3
 _FEWEST = 6
+
+Chances = list[np.ndarray]
+"""The probabilities of each part of the form."""
 
 
 class Draws(NamedTuple):
     """From the posterior. Each aligned run of 2, 4, 8 or more is spread evenly over it."""
 
     form: np.ndarray
-    """(draws, 2 + kinds) indices: into FATIGUES, into SPREADS, and of each kind's aftermath."""
+    """(draws, 1 + 2 * kinds) indices: into FATIGUES, and each kind's aftermath and spread."""
     size: np.ndarray
     """(draws, kinds, 2, 1 + marks) a and b."""
+
+
+def aftermaths(form: np.ndarray) -> np.ndarray:
+    """(..., kinds)."""
+    return form[..., 1::2]
+
+
+def spreads(form: np.ndarray) -> np.ndarray:
+    """(..., kinds) the standard deviation of `own`."""
+    return SPREADS[form[..., 2::2]]
 
 
 class Posterior(NamedTuple):
     """The draws, and how each past event departed from its kind."""
 
     draws: Draws
-    curves: np.ndarray
-    """(events, periods) the likeliest log multiplier at a full dose."""
     own: np.ndarray
-    """(draws, events) the multiple of its curve that each event adds."""
+    """(draws, events)."""
+    chances: Chances
 
 
 @dataclass(frozen=True)
@@ -79,53 +94,57 @@ class Events:
     @property
     def prior(self) -> np.ndarray:
         """(2, 1 + marks) the standard deviations of a kind's sizes."""
-        return np.outer([DURING, _AFTER], [1] + [_PER_MARK] * (self.traits.shape[1] - 1))
+        return np.outer([_DURING, _AFTER], [1] + [_PER_MARK] * (self.traits.shape[1] - 1))
 
-    def curves(self, form: np.ndarray, size: np.ndarray) -> np.ndarray:
-        """(events, periods) each event's log multiplier at a full dose, under one draw."""
+    def curves(self, form: np.ndarray, size: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """(events, periods) one draw's log multipliers at a full dose."""
         kind = self.spans.kind
         a, b = np.einsum("etm,em->te", size[kind], self.traits)[..., None]
-        return a * self.during + b * self.after[form[2 + kind], np.arange(len(kind))]
+        after = self.after[aftermaths(form)[kind], np.arange(len(kind))]
+        return (a + own[:, None]) * self.during + b * after
 
 
 class _Regression:
-    """The series' response to the sizes, to first order around the `curves` and `own` so far."""
+    """The series' response to the coefficients, to first order around the fit so far."""
 
     def __init__(
         self,
         events: Events,
         series: Series,
         contrasts: np.ndarray,
-        fit: tuple[np.ndarray, np.ndarray, np.ndarray],
+        fatigue: int,
+        curves: np.ndarray,
     ) -> None:
-        form, self.curves, own = fit
         self.events, self.noises = events, list[Noise]()
-        share = series.shares @ events.during.T / np.maximum(events.during.sum(1), 1e-12)
+        share = series.shares @ events.during.T / events.during.sum(1)
         total = np.einsum("ge,fge->fe", share, events.doses)[:, None]
         apart = contrasts @ (share * (events.doses - total))
         self.weights = np.concatenate([total, apart], axis=1)
-        self.response = series.values + self.weights[form[0]] * (1 + own) @ self.curves
-        exposure = (self.weights[0] ** 2).sum(0) * (self.curves**2).sum(1)
+        self.response = series.values + self.weights[fatigue] @ curves
+        exposure = (self.weights[0] ** 2).sum(0) * events.during.sum(1)
         self.largest = np.argsort(-exposure, kind="stable")[:_OWN]
         self._white: dict[tuple[int, ...], np.ndarray] = {}
 
     def _columns(self, fatigue: int, kind: int, aftermath: int) -> np.ndarray:
-        """(series, periods, columns) for a kind's sizes, or with kind -1 for events' own shares."""
+        """(series, periods, columns) for a kind's sizes, or with kind -1 for events' `own`."""
         events, weights = self.events, self.weights[fatigue]
         if kind < 0:
-            return weights[:, None, self.largest] * self.curves[self.largest].T
+            return weights[:, None, self.largest] * events.during[self.largest].T
         own = events.spans.kind == kind
         traits = weights[:, own, None] * events.traits[own]
         shapes = (events.during[own], events.after[aftermath, own])
         return np.concatenate([x.T @ traits for x in shapes], axis=2) * events.prior.ravel()
 
     def _parts(self, form: np.ndarray) -> list[tuple[int, ...]]:
-        return [(form[0], kind, x) for kind, x in enumerate(form[2:])] + [(form[0], -1, 0)]
+        return [(form[0], kind, x) for kind, x in enumerate(aftermaths(form))] + [(form[0], -1, 0)]
+
+    def _spreads(self, form: np.ndarray) -> np.ndarray:
+        return spreads(form)[self.events.spans.kind[self.largest]]
 
     def design(self, form: np.ndarray) -> np.ndarray:
         """(series, periods, columns) whose coefficients are standard normal a priori."""
         *sizes, own = (self._columns(*part) for part in self._parts(form))
-        return np.concatenate([*sizes, SPREADS[form[1]] * own], axis=2)
+        return np.concatenate([*sizes, self._spreads(form) * own], axis=2)
 
     def _whiten(self, columns: np.ndarray) -> np.ndarray:
         return np.vstack([x.whiten(own) for x, own in zip(self.noises, columns, strict=True)])
@@ -139,24 +158,28 @@ class _Regression:
         for part in set(self._parts(form)) - self._white.keys():
             self._white[part] = self._whiten(self._columns(*part))
         *sizes, own = (self._white[part] for part in self._parts(form))
-        return evidence(np.hstack([*sizes, SPREADS[form[1]] * own]), self._target)
+        return evidence(np.hstack([*sizes, self._spreads(form) * own]), self._target)
 
     def split(self, form: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(..., columns) coefficients as sizes and as own shares."""
+        """(..., columns) coefficients as sizes and as `own`."""
         events, lead = self.events, values.shape[:-1]
-        size, own = values[..., : -len(self.largest)], np.zeros((*lead, len(self.curves)))
-        own[..., self.largest] = SPREADS[form[1]] * values[..., -len(self.largest) :]
+        size, own = values[..., : -len(self.largest)], np.zeros((*lead, len(events.traits)))
+        own[..., self.largest] = self._spreads(form) * values[..., -len(self.largest) :]
         return size.reshape(*lead, events.kinds, *events.prior.shape) * events.prior, own
 
-    def search(self, form: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def search(self, form: np.ndarray, hints: Chances) -> tuple[np.ndarray, Chances]:
         """Improve each part of the form in turn. Also returns each part's probabilities."""
-        _, mean, root = self.solve(form)
+        _, mean, root = self.solve(np.append(form[0], 0 * form[1:]))
         firsts = np.arange(self.events.kinds) * self.events.prior.size
         variance = (solve_triangular(root, np.eye(len(root)))[firsts] ** 2).sum(1)
-        # An after-effect is far likelier where the kind does something while it lasts.
-        acts = expit((mean[firsts] ** 2 / variance + np.log(variance)) / 2)
-        priors = [_none_or(0.5, len(FATIGUES)), _SPREAD_PRIOR]
-        priors += [_none_or(0.02 + 0.48 * own, AFTERMATHS) for own in acts]
+        priors = [_none_or(0.5, len(FATIGUES))]
+        for a, clear in zip(mean[firsts], mean[firsts] ** 2 / variance - _CLEAR**2, strict=True):
+            # After-effects and differences are far likelier in a kind that does something.
+            acts, within = expit(clear / 2), np.where(abs(a) * _DURING >= SPREADS, 1, 0.05)
+            priors.append(_none_or(0.01 + 0.49 * acts, AFTERMATHS))
+            priors.append(acts * within / within.sum() + (1 - acts) * _none_or(0.1, len(SPREADS)))
+        for prior, hint in zip(priors, hints, strict=False):
+            prior[1:] += _HINT * hint[1:]
         form, chances = form.copy(), priors.copy()
         for part in reversed(range(len(form))):
             fits = np.log(priors[part])
@@ -170,39 +193,44 @@ def _none_or(chance: float, choices: int) -> np.ndarray:
     return np.append(1 - chance, np.full(choices - 1, chance / (choices - 1)))
 
 
-def informative(totals: Totals) -> bool:
-    """Whether there is enough to regress."""
-    return int(np.count_nonzero(totals.returning.sum(0))) >= _FEWEST
+def posteriors_of(events: Events, totals: Iterable[Totals], week: int) -> list[Posterior | None]:
+    """For the activities and then each mark; None where there is too little to regress."""
+    found: list[Posterior | None] = []
+    for own in totals:
+        hints = found[0].chances if found and found[0] else []
+        enough = events.kinds and np.count_nonzero(own.returning.sum(0)) >= _FEWEST
+        found.append(_posterior(events, own, week, hints) if enough else None)
+    return found
 
 
-def posterior_of(events: Events, totals: Totals, week: int) -> Posterior:
+def _posterior(events: Events, totals: Totals, week: int, hints: Chances) -> Posterior:
     """Gauss-Newton steps, with the noise and the form renewed in the first few."""
     weight = totals.returning.sum(1)
     contrasts = contrasts_of(events.reach, weight / weight.sum())
-    form, own = np.zeros(2 + events.kinds, int), np.zeros(len(events.traits))
+    # At first events are free to differ, so that a great one does not pass for noise.
+    form = np.array([0] + [0, len(SPREADS) - 1] * events.kinds)
     curves, shift = np.zeros_like(events.during), np.zeros_like(totals.returning)
     noises = [Noise(week, totals.exposure)] * (1 + len(contrasts))
     for step in range(_ROUNDS):
         series = Series.of(totals, shift, contrasts, week)
-        regression = _Regression(events, series, contrasts, (form, curves, own))
+        regression = _Regression(events, series, contrasts, form[0], curves)
         noises = [replace(x, sampling=s) for x, s in zip(noises, series.sampling, strict=True)]
         if step < _SEARCHES:
             inputs = zip(noises, regression.response, regression.design(form), strict=True)
             noises = [noise.fit(response, design) for noise, response, design in inputs]
         regression.noises = noises
         if step <= _SEARCHES:
-            form, chances = regression.search(form)
-        size, own = regression.split(form, regression.solve(form)[1])
+            form, chances = regression.search(form, hints)
         # A step in logarithms overshoots where totals are sparse.
-        move = events.curves(form, size) - curves
+        move = events.curves(form, *regression.split(form, regression.solve(form)[1])) - curves
         curves = curves + move / max(1, abs(move).max())
-        shift, before = events.doses[form[0]] * (1 + own) @ curves, shift
+        shift, before = events.doses[form[0]] @ curves, shift
         if step >= _SEARCHES and abs(shift - before).max() < 2e-3:
             break
     return _draw(regression, chances, int(np.count_nonzero(totals.exposure)))
 
 
-def _draw(regression: _Regression, chances: list[np.ndarray], periods: int) -> Posterior:
+def _draw(regression: _Regression, chances: Chances, periods: int) -> Posterior:
     """Quasi-random pairs of opposites. Student's tails allow for the noise being estimated."""
     events = regression.events
     columns = events.kinds * events.prior.size + len(regression.largest)
@@ -218,4 +246,4 @@ def _draw(regression: _Regression, chances: list[np.ndarray], periods: int) -> P
         _, mean, root = regression.solve(one)
         values = mean + solve_triangular(root, normal[rows].T).T
         size[rows], own[rows] = regression.split(one, values)
-    return Posterior(Draws(form, size), regression.curves, own)
+    return Posterior(Draws(form, size), own, chances)

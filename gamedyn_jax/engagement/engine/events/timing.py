@@ -40,13 +40,16 @@ class Spans(NamedTuple):
 
     start: np.ndarray
     stop: np.ndarray
+    """An instant acts for one period."""
+    end: np.ndarray
+    """An instant ends as it starts, and a fading after-effect begins here."""
     kind: np.ndarray
 
     @classmethod
     def of(cls, calendar: Calendar, periods: Periods) -> Self:
-        """An instant acts for one period."""
-        start, stop = (np.round(periods.elapsed(x), 6) for x in (calendar.time, calendar.end))
-        return cls(start, np.where(stop > start, stop, start + 1), calendar.kind)
+        """The spans of a calendar's events."""
+        start, end = (np.round(periods.elapsed(x), 6) for x in (calendar.time, calendar.end))
+        return cls(start, np.where(end > start, end, start + 1), end, calendar.kind)
 
     def take(self, events: np.ndarray) -> "Spans":
         """Some of the events."""
@@ -59,13 +62,12 @@ class Spans(NamedTuple):
 
     def after(self, index: np.ndarray, aftermath: int) -> np.ndarray:
         """(events, periods) an after-effect, no higher than `during` and no larger in sum."""
-        since = np.clip(_since(self.stop, index), 0, MEMORY)
+        even = aftermath <= len(_EVEN)
+        since = np.clip(_since(self.stop if even else self.end, index), 0, MEMORY)
         if not aftermath:
             return np.zeros_like(since[:, 1:])
         length = (_EVEN + _FADING)[aftermath - 1]
-        done = (
-            np.minimum(since / length, 1) if aftermath <= len(_EVEN) else -np.expm1(-since / length)
-        )
+        done = np.minimum(since / length, 1) if even else -np.expm1(-since / length)
         return np.diff(done) * np.clip(self.stop - self.start, 1, length)[:, None]
 
     def doses(self, reach: np.ndarray, fatigue: Fatigue) -> np.ndarray:

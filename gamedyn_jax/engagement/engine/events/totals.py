@@ -3,15 +3,18 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import minimize_scalar
+from scipy.special import xlogy
 
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import finished
 from gamedyn_jax.engagement.data.periods import WEEK, Periods
 
 _CONTRASTS = 24
-_SMOOTH = 5.0
+_SMOOTH, _SWEEPS, _TINY = 5.0, 30, 1e-12
+_BUSY = 10
+"""Where most periods have this many activities, one that has none was closed."""
 _FEW = 4.0
 """A total of under this many typical activities is taken as it is, and a larger one in logs."""
 
@@ -41,9 +44,11 @@ def totals_of(
     cell, later = group[log.owner] * np.int64(len(index)) + period, period > first[log.owner]
     shape = (group.max() + 1, len(index))
     left = np.bincount(periods.index(log.until) - index[0], minlength=len(index))
-    arrived = np.bincount(first, minlength=len(index))
-    exposure = np.maximum(np.cumsum(arrived - left) - arrived, 0) / len(first)
-    exposure[np.isin(index, list(outages))] = 0
+    arrived = np.cumsum(np.bincount(first, minlength=len(index)))
+    exposure = _expected_returns(first[log.owner][later], period[later], len(index))
+    exposure *= 1 - np.cumsum(left) / arrived
+    counts = np.bincount(period, minlength=len(index))
+    exposure[np.isin(index, list(outages)) | (counts == 0) & (np.median(counts) >= _BUSY)] = 0
 
     def summed(values: np.ndarray) -> Totals:
         known = values[np.isfinite(values)]
@@ -57,6 +62,32 @@ def totals_of(
 
     quantities = {"activities": np.ones(len(log))} | finished(log)
     return index, {name: summed(values) for name, values in quantities.items()}
+
+
+def _expected_returns(cohort: np.ndarray, period: np.ndarray, periods: int) -> np.ndarray:
+    """(periods,) how arrivals alone move the returning activities, which have these two labels.
+
+    Counts are Poisson, with a factor for the cohort, one for the period, and a power of the age.
+    The power thus rests on comparing cohorts within a period, which no event disturbs. The log's
+    first cohort is of unknown age, and does not fade.
+    """
+    if not len(cohort):
+        return np.zeros(periods)
+    by_cohort, by_period = (np.bincount(x, minlength=periods) for x in (cohort, period))
+    age, aged = np.arange(periods), np.log(period - cohort)[cohort > 0].sum()
+
+    def fit(power: float) -> tuple[float, np.ndarray]:
+        fading, level = np.append(0, age[1:] ** -power), np.ones(periods)
+        for _ in range(_SWEEPS):
+            chances = np.convolve(level[::-1], fading)[:periods][::-1]
+            chances[0] = level[1:].sum()
+            size = by_cohort / np.maximum(chances, _TINY)
+            expected = np.convolve(size * (age > 0), fading)[:periods] + size[0] * (age > 0)
+            level = by_period / np.maximum(expected, _TINY)
+        likelihood = xlogy(by_cohort, size).sum() + xlogy(by_period, level).sum() - power * aged
+        return power**2 - likelihood, expected / expected.max()
+
+    return fit(minimize_scalar(lambda x: fit(x)[0], bounds=(0, 3), options={"xatol": 0.01}).x)[1]
 
 
 def contrasts_of(reach: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -85,11 +116,10 @@ class Series(NamedTuple):
         plain = totals.returning * np.exp(-shift)
         total, smooth = plain.sum(0), _smooth(plain, seen)
         shares, usual = smooth / smooth.sum(0), smooth.sum(0)
-        weekday = pd.Series(np.arange(len(total)) % week)
-        sums = (
-            pd.DataFrame({"total": total, "usual": usual * seen}).groupby(weekday).transform("sum")
-        )
-        usual = usual * ((sums.total + totals.grain) / (sums.usual + totals.grain)).to_numpy()
+        weekday = np.arange(len(total)) % week
+        found, expected = (np.bincount(weekday, x)[weekday] for x in (total, usual * seen))
+        seen &= found > 0
+        usual = usual * np.divide(found, expected, np.ones(len(seen)), where=seen)
         few = _FEW * totals.grain / np.where(seen, totals.exposure, 1)
         total = np.where(seen, total, usual)
         level = np.log(usual) + (1 + few / usual) * np.log((total + few) / (usual + few))
