@@ -57,11 +57,8 @@ def trials(log: Log, cutoff: str, horizon: str, splits: int) -> Iterator[tuple[A
             treated = rng.random(len(log.players)) < 0.5
             lost = treated[log.owner] & (log.start >= start) & (rng.random(len(log)) > KEPT)
             test, arms = thinned(log, lost), np.where(treated, "treated", "control")
-            for method, model in (("experiment", None), ("model=False", False)):
-                found = engagement.experiment(
-                    test, arms, cutoff, horizon=horizon, model=model, progress=False
-                )
-                yield from ((split, method, *row[1:]) for row in found.itertuples(index=False))
+            found = engagement.experiment(test, arms, cutoff, horizon=horizon, progress=False)
+            yield from ((split, "experiment", *row[1:]) for row in found.itertuples(index=False))
             del calls[1:]
             for quantity, values in window_sums(test, start, start + span).items():
                 for method, past in (("plain", None), ("CUPED", before[quantity].to_numpy())):
@@ -98,7 +95,7 @@ def main() -> None:
             ]
         columns = ["log", "cutoff", "split", "method", "quantity", "ratio", "low", "high"]
         print(summary(pd.DataFrame(rows, columns=columns)).round(3).to_string())
-        alarms = sum("out of balance" in str(warning.message) for warning in caught) // 2
+        alarms = sum("out of balance" in str(warning.message) for warning in caught)
         print(f"False alarms: {alarms} in {options.splits * len(dataset.cutoffs)}", flush=True)
 
 

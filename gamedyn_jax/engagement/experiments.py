@@ -82,5 +82,5 @@ def _forecast(
     elif past.calendar is not None:
         past = replace(past, calendar=past.calendar[past.calendar.time < past.end])
     horizon = pd.Timedelta(hours=length) if past.clock.dated else length
-    players = model.forecast(past, horizon, seed=seed, progress=progress).players
+    players = model.score(past, horizon)
     return players.set_index(players["player"].astype(str))

@@ -18,6 +18,9 @@ from gamedyn_jax.report.page import Picture, Section, number, share
 
 _SAMPLE = {"players": 2000, "rows": 40_000}
 """The most that the diagnostics replay."""
+_MOST_FANS = 6
+_REGULAR = 3
+"""Recent activities that make a player a regular."""
 
 
 def write_forecast_report(

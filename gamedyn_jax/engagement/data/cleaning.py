@@ -29,6 +29,10 @@ class Rows:
     def __getitem__(self, name: object) -> np.ndarray:
         return self.columns[name]
 
+    def firsts(self) -> np.ndarray:
+        """Where each player's rows begin, once they are sorted."""
+        return np.flatnonzero(np.append(True, self["player"][1:] != self["player"][:-1]))
+
     def take(self, rows: np.ndarray) -> None:
         """Keep these rows, in this order."""
         for name in self.columns:

@@ -21,17 +21,15 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import LIMITS, check_limit
 from gamedyn_jax.core.tables import Table, read_table
 from gamedyn_jax.core.tables.table import plain
-from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, Notation, read_times, to_wall
+from gamedyn_jax.core.times import DAY, FARTHEST, HOUR, Notation, read_times
 from gamedyn_jax.engagement.data import audiences, cleaning
 from gamedyn_jax.engagement.data.cleaning import Rows
 from gamedyn_jax.engagement.data.clock import Clock
-from gamedyn_jax.engagement.data.ending import population_end
+from gamedyn_jax.engagement.data.ending import by_last_event, close_windows, window_column
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.names import result_names
 from gamedyn_jax.engagement.data.outside_events import Calendar
-from gamedyn_jax.engagement.data.refunds import ledger_of
-
-_PARTIAL_DAY = "rows on a partly logged last day"
+from gamedyn_jax.engagement.data.refunds import check_signs, ledger_of, take_refunds
 
 
 def read_log(
@@ -96,7 +94,7 @@ def read_log(
 
     codes, ids = read_ids(table, player)
     pa.default_memory_pool().release_unused()
-    window = _window_column(table, observed_until)
+    window = window_column(table, observed_until)
     clocked = {"start": time, "end": end, "until": window, "installed": installed}
     clocked = {role: name for role, name in clocked.items() if name is not None}
     times = read_times(table, list(map(str, clocked.values())), notation)
@@ -116,7 +114,7 @@ def read_log(
     for name in names:
         rows.columns["mark", name] = read_numbers(table, name, decimal, whole=name in counts)
         _note_empty_marks(rows, name, events=session_gap is not None)
-    _check_signs(rows, table, counts, amounts)
+    check_signs(rows, table, counts, amounts)
     labels: Any = ()
     if category is not None:
         rows.columns["category"], labels = read_labels(table, category)
@@ -137,8 +135,8 @@ def read_log(
         _repair_ends(rows, table, str(end or duration))
     cleaning.sort_rows(rows)
     cleaning.drop_duplicates(rows, table, [player], daily)
-    refunds = _take_refunds(rows, amounts)
-    until = _close_windows(rows, table, clock, observed_until, len(ids))
+    refunds = take_refunds(rows, amounts)
+    until = close_windows(rows, table, clock, observed_until, len(ids))
     described, late = _describe_players(rows, table, attributes, decimal)
     installs = None if installed is None else _installs(rows, table, installed, clock)
     del rows.columns["row"]
@@ -148,7 +146,7 @@ def read_log(
         rows.columns.setdefault("end", rows["start"].copy())
         cleaning.merge_rows(rows, daily, _gap(clock, session_gap))
 
-    firsts = _firsts(rows["player"])
+    firsts = rows.firsts()
     present, start, scale = rows["player"][firsts], rows["start"], HOUR if clock.dated else 1.0
     category_name = None
     if category is not None:
@@ -173,7 +171,7 @@ def read_log(
         attributes_since={name: since / scale for name, since in late.items()},
     )
     if refunds is not None:
-        if observed_until is not None and not _by_last_event(observed_until):
+        if observed_until is not None and not by_last_event(observed_until):
             refunds.take(refunds["start"] / scale <= until[refunds["player"]])
         log = _with_refunds(log, ids[refunds["player"]], refunds, names)
     if log.calendar is not None and len(log.calendar):
@@ -184,10 +182,6 @@ def read_log(
         outcomes = log.values_at(seen.open).set_axis(log.players[seen.open[log.offsets[1:] - 1]])
         seen = replace(seen, outcomes=outcomes)
     return seen
-
-
-def _firsts(player: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.append(True, player[1:] != player[:-1]))
 
 
 def _gap(clock: Clock, session_gap: Any) -> float:
@@ -214,44 +208,6 @@ def _note_empty_marks(rows: Rows, name: str, events: bool) -> None:
         )
 
 
-def _is_refund(rows: Rows, amounts: list[str]) -> np.ndarray:
-    refund = np.zeros(len(rows["start"]), bool)
-    for name in amounts:
-        refund |= rows["mark", name] < 0
-    return refund
-
-
-def _check_signs(rows: Rows, table: Table, counts: list[str], amounts: list[str]) -> None:
-    """Refuse negative numbers that are not plainly refunds."""
-    refund = _is_refund(rows, amounts)
-    for name in counts:
-        remedy = "A count may be negative only in a refund, which has a negative amount."
-        table.refuse(name, (rows["mark", name] < 0) & ~refund, "has negative numbers", remedy)
-    for name in amounts:
-        negative, positive = rows["mark", name] < 0, rows["mark", name] > 0
-        cause = "is positive in rows that another, negative amount makes refunds"
-        table.refuse(name, positive & refund, cause, "Give each refund a row of its own.")
-        if negative.sum() > positive.sum() + 10 or refund.all():
-            cause = "has more negative numbers, which are refunds, than positive ones"
-            table.refuse(name, negative, cause, "Write purchases as positive numbers.")
-
-
-def _take_refunds(rows: Rows, amounts: list[str]) -> Rows | None:
-    """Remove the refunds from the rows, and return them if there are any."""
-    refund = _is_refund(rows, amounts)
-    refunds = Rows({name: values[refund] for name, values in rows.columns.items()}, rows.dated)
-    rows.drop("refunds", refund)
-    if not len(rows["start"]):
-        raise InputError("The log has only refunds. Give a table with at least one activity.")
-    if sessions := (refunds.columns.get("end", -np.inf) > refunds["start"]).sum():
-        warnings.warn(
-            f"{sessions:,} session(s) have a negative amount, so are refunds and no activity. "
-            "If they were played, give their refunds rows of their own.",
-            stacklevel=3,
-        )
-    return refunds if refund.any() else None
-
-
 def _with_refunds(log: Log, players: np.ndarray, refunds: Rows, names: dict[str, str]) -> Log:
     """The log with net marks, and with the refunds that outweigh all purchases counted."""
 
@@ -274,19 +230,6 @@ def _with_refunds(log: Log, players: np.ndarray, refunds: Rows, names: dict[str,
     return replace(log, ledger=ledger, cleaning=counted).refunded(np.inf)
 
 
-def _by_last_event(observed_until: Any) -> bool:
-    return isinstance(observed_until, str) and observed_until == "last_event"
-
-
-def _window_column(table: Table, observed_until: Any) -> str | None:
-    """The column that `observed_until` names, if it is neither a time nor "last_event"."""
-    if not isinstance(observed_until, str) or observed_until == "last_event":
-        return None
-    if observed_until in table.names or not any(map(str.isdigit, observed_until)):
-        return observed_until
-    return None
-
-
 def _repair_ends(rows: Rows, table: Table, name: str) -> None:
     backward = cleaning.repair_ends(rows)
     if len(backward) > table.size / 20:
@@ -300,80 +243,11 @@ def _repair_ends(rows: Rows, table: Table, name: str) -> None:
         )
 
 
-def _close_windows(
-    rows: Rows, table: Table, clock: Clock, observed_until: Any, players: int
-) -> np.ndarray:
-    """Each player's end of observation as an internal time. Later rows are dropped."""
-    scale = HOUR if clock.dated else 1.0
-    if observed_until is None:
-        _drop_trickle(rows, clock)
-        _note_last_day(rows, clock)
-        return np.repeat(clock.tick_end(rows["start"].max(keepdims=True) / scale), players)
-    until = np.full(players, -np.inf)
-    column = _window_column(table, observed_until)
-    if column is not None:
-        np.fmax.at(until, rows["player"], rows.columns.pop("until") / scale)
-        unknown = rows["row"][np.isinf(until)[rows["player"]]]
-        table.refuse(column, table.mask(unknown), "is empty for some players", "Fill it in.")
-    elif _by_last_event(observed_until):
-        reach = np.fmax(rows["start"], rows.columns.get("end", np.nan))
-        np.maximum.at(until, rows["player"], reach / scale)
-    else:
-        until[:] = clock.time(observed_until)
-    rows.drop("rows after observed_until dropped", rows["start"] / scale > until[rows["player"]])
-    if not len(rows["start"]):
-        raise InputError(
-            f"No activity starts by observed_until={observed_until!r}. Give a later time."
-        )
-    if clock.dated:
-        years = (until.max() - rows["start"].min() / scale) / (365.25 * 24)
-        check_limit("years", years, "Check `observed_until` for placeholder dates.")
-    # A row's whole tick was observed.
-    lasts = np.append(_firsts(rows["player"])[1:], len(rows["player"])) - 1
-    covered = clock.tick_end(rows["start"][lasts] / scale)
-    if column is None and not _by_last_event(observed_until):
-        return np.maximum(until, covered.max())
-    np.maximum.at(until, rows["player"][lasts], covered)
-    return until
-
-
-def _drop_trickle(rows: Rows, clock: Clock) -> None:
-    """Drop the rows after the population's activity ends, lest that time be taken for silence."""
-    scale, cycles = (HOUR, (DAY, 7 * DAY)) if clock.dated else (1.0, ())
-    end = population_end(rows["start"], rows["player"], clock.tick * scale, cycles)
-    rule = "rows after the population's end dropped"
-    rows.drop(rule, rows["start"] > end)
-    if rows.cleaning[rule]:
-        warnings.warn(
-            f"Dropped {rows.cleaning[rule]:,} row(s) dated after {clock.show(end / scale)}, where "
-            "nearly all activity ends. If their clocks are right, give `observed_until`.",
-            stacklevel=4,
-        )
-
-
-def _note_last_day(rows: Rows, clock: Clock) -> None:
-    """Count the rows of a last day that the log covers only in part.
-
-    With times of day the window simply ends at the last start. With dates only it cannot end
-    within a day, so a day that is plainly incomplete is left out.
-    """
-    if not clock.dated:
-        return
-    start = rows["start"]
-    last = start.max(keepdims=True)
-    if clock.tick >= 24:
-        thin = clock.tick == 24 and cleaning.thin_last_day(start)
-        rows.drop(f"{_PARTIAL_DAY} dropped", thin & (start == last))
-    else:
-        hour = to_wall(last, clock.timezone) % DAY
-        rows.count(_PARTIAL_DAY, (hour + clock.tick * HOUR < 23 * HOUR) & (start >= last - hour))
-
-
 def _describe_players(
     rows: Rows, table: Table, attributes: list[str], decimal: str | None
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """Each player's earliest value of each attribute (the smallest of ties), and when it came."""
-    firsts = _firsts(rows["player"])
+    firsts = rows.firsts()
     sizes = np.diff(firsts, append=len(rows["player"]))
     described, since = pd.DataFrame(index=range(len(firsts))), {}
     for name in attributes:
@@ -391,7 +265,7 @@ def _describe_players(
 
 def _installs(rows: Rows, table: Table, name: str, clock: Clock) -> np.ndarray:
     """Each player's earliest install time, moved back to their first activity if it is later."""
-    firsts = _firsts(rows["player"])
+    firsts = rows.firsts()
     times, first = rows.columns.pop("installed"), rows["start"][firsts]
     if clock.dated and not clock.elapsed:
         placeholder = times < first.max() - LIMITS["years"] * 365.25 * DAY

@@ -8,7 +8,52 @@ frame of the activities and refunds of every player who has one, in order: an in
 time and whether the row is a refund, and a column for each mark as the table gave it.
 """
 
+import warnings
+
+import numpy as np
 import pandas as pd
+
+from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.tables import Table
+from gamedyn_jax.engagement.data.cleaning import Rows
+
+
+def check_signs(rows: Rows, table: Table, counts: list[str], amounts: list[str]) -> None:
+    """Refuse negative numbers that are not plainly refunds."""
+    refund = _is_refund(rows, amounts)
+    for name in counts:
+        remedy = "A count may be negative only in a refund, which has a negative amount."
+        table.refuse(name, (rows["mark", name] < 0) & ~refund, "has negative numbers", remedy)
+    for name in amounts:
+        negative, positive = rows["mark", name] < 0, rows["mark", name] > 0
+        cause = "is positive in rows that another, negative amount makes refunds"
+        table.refuse(name, positive & refund, cause, "Give each refund a row of its own.")
+        if negative.sum() > positive.sum() + 10 or refund.all():
+            cause = "has more negative numbers, which are refunds, than positive ones"
+            table.refuse(name, negative, cause, "Write purchases as positive numbers.")
+
+
+def take_refunds(rows: Rows, amounts: list[str]) -> Rows | None:
+    """Remove the refunds from the rows, and return them if there are any."""
+    refund = _is_refund(rows, amounts)
+    refunds = Rows({name: values[refund] for name, values in rows.columns.items()}, rows.dated)
+    rows.drop("refunds", refund)
+    if not len(rows["start"]):
+        raise InputError("The log has only refunds. Give a table with at least one activity.")
+    if sessions := (refunds.columns.get("end", -np.inf) > refunds["start"]).sum():
+        warnings.warn(
+            f"{sessions:,} session(s) have a negative amount, so are refunds and no activity. "
+            "If they were played, give their refunds rows of their own.",
+            stacklevel=3,
+        )
+    return refunds if refund.any() else None
+
+
+def _is_refund(rows: Rows, amounts: list[str]) -> np.ndarray:
+    refund = np.zeros(len(rows["start"]), bool)
+    for name in amounts:
+        refund |= rows["mark", name] < 0
+    return refund
 
 
 def ledger_of(activities: pd.DataFrame, refunds: pd.DataFrame) -> pd.DataFrame:
