@@ -10,6 +10,7 @@ import pytest
 
 import gamedyn_jax as gd
 from gamedyn_jax import FitError, InputError, engagement
+from gamedyn_jax.core import checkpoint
 from gamedyn_jax.engagement.training import initial, schedule
 from tests.engagement import handmade
 
@@ -167,7 +168,7 @@ def test_a_fit_that_goes_non_finite_says_where(monkeypatch):
 
 @pytest.mark.parametrize(("epochs", "stop"), [(None, 2), (None, 4), (6, 3)])
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch, epochs, stop):
-    monkeypatch.setattr(schedule, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(schedule, "_MOST_ROUNDS", 3)
     log, path, record = bare(poisson_times()), tmp_path / "fit.checkpoint", schedule.Run._record
 
@@ -187,8 +188,9 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch, epo
         )
         resumed = engagement.fit(log, SMALL, epochs=epochs, checkpoint=path)
     assert same_weights(resumed, engagement.fit(log, SMALL, epochs=epochs))
-    with pytest.raises(InputError, match="not a checkpoint of this fit"):
-        engagement.fit(log, SMALL, seed=1, epochs=epochs, checkpoint=path)
+    for name, value in {"seed": 1, "validation": bare(poisson_times(seed=1))}.items():
+        with pytest.raises(InputError, match=f"a fit with other {name}"):
+            engagement.fit(log, SMALL, epochs=epochs, checkpoint=path, **{name: value})
 
 
 def test_new_data_of_a_similar_size_compiles_nothing(caplog):

@@ -25,8 +25,8 @@ _LARGEST_BINOMIAL = 300
 """Larger counts, such as scores, are rounded log-normal mixtures."""
 _MOST_LEVELS = 24
 """An attribute's rarer levels share the baseline."""
-_OPENING = (2.0, 14.0)
-_LATELY = (21.0,)
+_OPENING = (2.0, 14.0, 90.0)
+_LATELY = ()
 """Cohorts may differ by how near to the log's two ends they came, on these scales of periods."""
 _FEWEST_PERIODS = 3
 _CYCLES = (5, 95)

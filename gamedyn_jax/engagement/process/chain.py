@@ -7,6 +7,7 @@ drawn feeds back into the chain, so expected counts are matrix products, and a s
 rate multiplies them exactly. Players are on the last axis.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -24,11 +25,11 @@ NEVER = -30.0
 """The shift of a period in which nothing can be observed."""
 _MOODS = (-2.5, 0.0, 0.8)
 """Where the log rates of resting, usual and keen players start from."""
-_STILL = (1.5, 1.0, 2.5)
-_SPACING = 0.25
+_STILL = (3.0, 2.0, 2.5)
+_SPACING = 0.5
 """Levels are evenly spaced in this power of the rate: finer where errors are larger."""
 _TREND = (7.0, 28.0)
-"""The shared level is a sum of exponentials with these time scales, up to the log's end."""
+"""The shared level's latest swing fades on these scales, to both sides of the log's end."""
 
 
 class Cohort(NamedTuple):
@@ -180,7 +181,7 @@ class Chain:
         if self.schema.weekly:
             shift += 0.3 * (self.weights["weekday"] - self.weights["weekday"].mean())[period % 7]
         for weight, scale in zip(self.weights["trend"], _TREND, strict=True):
-            shift += 0.1 * weight * jnp.expm1(jnp.minimum(period, 0) / scale)
+            shift += 0.1 * weight * jnp.exp(-jnp.abs(period) / scale)
         return jnp.exp(shift + 0.5 * self.weights["first_period"] * (period == cohort.joined[None]))
 
     def law(self, factor: Array, state: Int[Array, " players"] | None = None) -> Law:
@@ -249,22 +250,22 @@ def forward(
     chex.assert_shape(prior, (states(chain.schema), len(counts.first)))
     period = counts.periods()
     left = (counts.first + counts.length)[None] - period
-    evidence, scale = chain.evidence(counts.count, chain.factor(cohort, period, counts.shift))
+    factor = chain.factor(cohort, period, counts.shift)
 
-    def step(prior: Array, inputs: Any) -> tuple[Array, Any]:
-        evidence, youth, left = inputs
-        joint = prior * evidence
+    # Redoing a step in the backward pass is quicker than keeping its states for every period.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def step(carry: tuple[Array, Array], inputs: Any) -> tuple[Any, Any]:
+        (prior, shares), (count, factor, youth, left) = carry, inputs
+        evidence, scale = chain.evidence(count[None], factor[None])
+        joint = prior * evidence[0]
         total = joint.sum(0)
-        later = chain.advance(joint / total[None], youth)
-        return jnp.where(left[None] > 1, later, prior), (prior, total)
+        shares = jnp.where(left[None] > 0, joint / total[None], shares)
+        later = jnp.where(left[None] > 1, chain.advance(shares, youth), prior)
+        return (later, shares), (prior, jnp.where(left > 0, jnp.log(total) + scale[0], 0))
 
-    prior, (priors, total) = jax.lax.scan(
-        step, prior, (evidence, chain.youth(cohort, period), left)
-    )
-    last = jnp.clip(counts.length - 1, 0, len(period) - 1)[None, None]
-    joint = prior * jnp.take_along_axis(evidence, last, 0)[0]
-    log_chance = jnp.where(left > 0, jnp.log(total) + scale, 0)
-    return Filtered(prior, joint / joint.sum(0, keepdims=True), priors, log_chance)
+    inputs = counts.count, factor, chain.youth(cohort, period), left
+    (prior, shares), (priors, log_chance) = jax.lax.scan(step, (prior, prior), inputs)
+    return Filtered(prior, shares, priors, log_chance)
 
 
 def log_likelihood(chain: Chain, observed: Observed, effect: Array) -> Float[Array, " players"]:

@@ -6,6 +6,7 @@ answer for the weeks after as well. Its forecasts from every past period cost on
 
 import math
 from collections import deque
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ from gamedyn_jax.engagement.process.schema import Scales, Schema
 
 _FORECASTS = 3.0
 """The weight of forecasts per period, beside the likelihood's."""
+_FAR = 90
 _PRIOR = 3.0
 _UPDATES = 200
 _PLAYERS = 64
@@ -33,21 +35,23 @@ _RATE = 0.08
 
 
 def _forecasts(
-    own: Chain, cohort: Cohort, counts: Counts, priors: Array
+    own: Chain, observed: tuple[Cohort, Counts], priors: Array, ahead: Float[Array, " players"]
 ) -> Float[Array, "2 2 periods players"]:
     """For each period, and discounted from it on: the count as foreseen, and the real one."""
-    period, keep = counts.periods(), 1 - 1 / AHEAD
-    mean = own.mean(own.factor(cohort, period, counts.shift))
+    (cohort, counts), keep = observed, 1 - 1 / ahead
 
-    def step(later: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
-        mean, youth, count = inputs
-        sums = mean + keep * own.look_back(later[0], youth), count + keep * later[1]
-        return sums, sums
+    @partial(jax.checkpoint, prevent_cse=False)
+    def step(later: tuple[Array, Array], inputs: Any) -> tuple[Any, Array]:
+        factor, youth, count, prior = inputs
+        mean = own.mean(factor[None])[0]
+        expected, actual = mean + keep[None] * own.look_back(later[0], youth), count + keep * later[1]
+        found = [[(mean * prior).sum(0), count], [(expected * prior).sum(0), actual]]
+        return (expected, actual), jnp.array(found)
 
-    inputs = mean, own.youth(cohort, period), counts.count
-    nothing = jnp.zeros_like(mean[0]), jnp.zeros_like(counts.count[0])
-    expected, actual = jax.lax.scan(step, nothing, inputs, reverse=True)[1]
-    return jnp.array([[(mean * priors).sum(1), counts.count], [(expected * priors).sum(1), actual]])
+    period = counts.periods()
+    inputs = own.factor(cohort, period, counts.shift), own.youth(cohort, period), counts.count, priors
+    nothing = jnp.zeros_like(priors[0]), jnp.zeros_like(keep)
+    return jnp.moveaxis(jax.lax.scan(step, nothing, inputs, reverse=True)[1], 0, 2)
 
 
 def _optimizer() -> optax.GradientTransformation:
@@ -66,19 +70,19 @@ def _unflatten(flat: Any, schema: Schema) -> dict[str, Any]:
 @devices.compiled(hot=True)
 def _update(
     learner: tuple[Array, Any],
-    batch: tuple[Cohort, Counts, Float[Array, " players"]],
+    batch: tuple[Cohort, Counts, Array, Array],
     pace: Float[Array, "2"],
     schema: Schema,
     scales: Scales,
 ) -> tuple[tuple[Array, Any], Array]:
-    (flat, optimizer), (cohort, counts, weight), (rate, shrinkage) = learner, batch, pace
+    (flat, optimizer), (cohort, counts, weight, ahead), (rate, shrinkage) = learner, batch, pace
 
     def loss(flat: Array) -> tuple[Array, Array]:
         own = Chain(_unflatten(flat, schema), schema, scales)
         seen = chain.forward(own, own.opening(cohort), cohort, counts)
-        forecasts = _forecasts(own, cohort, counts, seen.priors)
+        forecasts = _forecasts(own, (cohort, counts), seen.priors, ahead)
         expected, actual = forecasts[1]
-        errors = (expected - actual * jnp.log(expected + 1e-4)) / AHEAD
+        errors = (expected - actual * jnp.log(expected + 1e-4)) / ahead[None]
         terms = (_FORECASTS * errors - seen.log_chance) / (1 + _FORECASTS)
         recency = jnp.exp(jnp.minimum(counts.periods(), 0) / MEMORY)
         return (terms * recency * weight[None]).sum() + shrinkage * (flat**2).sum() / 2, forecasts
@@ -104,7 +108,8 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
     turns = generator.random(_PLAYERS) + hashing.GOLDEN_RATIO * np.arange(_UPDATES)[:, None]
     strata = (np.arange(_PLAYERS) + turns % 1) / _PLAYERS
     batches = order[np.searchsorted(np.cumsum(chance[order])[:-1], strata)]
-    width = devices.bucket(int(counter.length.max()), 32)
+    ahead = np.where(generator.random(strata.shape) < 0.5, AHEAD, _FAR).astype(real())
+    width = -(-int(counter.length.max()) // 32) * 32
     flat = np.zeros(sum(map(math.prod, chain.shapes(scaler.schema).values())), real())
     blank = jax.eval_shape(_optimizer().init, flat)
     learner, kept = (
@@ -115,15 +120,16 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
         own, weight = counter.take(players), 1 / (chance[players] * _PLAYERS * recent.sum())
         rate = _RATE * min(1, (done + 1) / 5, 1.5 * (1 - done / _UPDATES))
         pace = np.array([rate, 1 / (_PRIOR**2 * recent.sum())], real())
-        batch = own.cohort, own.counts(width), weight.astype(real())
+        batch = own.cohort, own.counts(width), weight.astype(real()), ahead[done]
         learner, forecasts = _update(learner, batch, pace, scaler.schema, scaler.scales)
         kept.append(forecasts)
     if not np.isfinite(flat := np.asarray(learner[0])).all():
         raise FitError(
             "The fit went non-finite in the daily counts. Look for extreme values in the log."
         )
-    players, place, draws = np.unique(batches[-len(kept) :], return_index=True, return_counts=True)
-    weight = draws / (chance[players] * _PLAYERS * len(kept))
-    forecasts = devices.join(jax.device_get(list(kept)))[..., place]
+    near = ahead[-len(kept) :].ravel() == AHEAD
+    players, place, draws = np.unique(batches[-len(kept) :].ravel()[near], True, return_counts=True)
+    weight = draws / (chance[players] * near.sum())
+    forecasts = devices.join(jax.device_get(list(kept)))[..., near][..., place]
     period = counter.first[players] + np.arange(width)[:, None]
     return _unflatten(flat, scaler.schema), wander.of_forecasts(forecasts, period, weight)

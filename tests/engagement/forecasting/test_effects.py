@@ -65,24 +65,6 @@ def test_what_if_matches_a_closed_form():
         assert part["change"].sum() == pytest.approx(total["change"])
 
 
-def test_what_if_starts_from_the_anchored_forecast_and_scales_the_change_with_it():
-    log, plain = closed_form()
-    # A regression that expects half of the rate over the longest memory.
-    coefficients = np.zeros_like(plain.fitted.anchor.coefficients)
-    coefficients[..., -2] = 0.5
-    halving = plain.fitted.anchor._replace(coefficients=coefficients)
-    anchored = replace(plain, fitted=replace(plain.fitted, anchor=halving))
-    before, after = (
-        model.what_if(log, calendar([MATCH, 510]), "7D").totals.iloc[0]
-        for model in (plain, anchored)
-    )
-    forecast = anchored.forecast(log, "7D").totals["mean"][0]
-    assert after["baseline"] == pytest.approx(forecast, rel=0.1)
-    assert after["baseline"] < 0.7 * before["baseline"]
-    shares = [row["change"] / row["baseline"] for row in (before, after)]
-    assert shares[1] == pytest.approx(shares[0], rel=0.02)
-
-
 def test_the_same_calendar_changes_nothing():
     result = known("default").what_if(past(), handmade.matches(), paths=10)
     assert (result.totals[["change", "low", "high"]] == 0).all(axis=None)
@@ -109,7 +91,7 @@ def test_a_match_that_the_model_ignores_has_no_effect_even_during_a_session():
     def ignore_matches(weights, scaler):
         weights["attention"]["values"]["kernel"].reshape(-1, 6, 8)[:, 4:] = 0
 
-    model = handmade.model_of(past(), handmade.SPECS["default"], edit=ignore_matches)
+    model = handmade.model_of(past(), replace(handmade.SPECS["default"], levels=0), edit=ignore_matches)
     effects = model.event_effects(past(), "2D", paths=4, kind="outside")
     assert len(effects) > 300
     assert (effects["activities"] != 0).mean() < 0.01

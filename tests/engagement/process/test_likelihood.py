@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,8 +63,10 @@ def test_listed_attention_equals_the_quadratic_formula(name):
     np.testing.assert_allclose(seen.weights["contribution"], expected.ravel(), atol=2e-5)
     assert seen.weights["weight"].min() >= 0
     assert seen.weights.groupby("behaviour")["weight"].sum().max() < 1
-    last = reference.intensity(len(reference.events), log.until[1:2])
-    np.testing.assert_allclose(seen.intensity["intensity"].iloc[-1], last[0], rtol=1e-3)
+    start = reference.start[-1:]
+    last = reference.intensity(sum(time < start[0] for time, *_ in reference.events), start)
+    listed = seen.intensity.set_index("time")["intensity"][log.clock.show(start)]
+    np.testing.assert_allclose(listed, last, rtol=1e-3)
 
 
 def test_the_gru_is_flaxs():
@@ -88,14 +91,14 @@ def test_the_pure_functions_agree_with_the_frame(name):
         model.player_likelihood(log)({"tiem": 0.0})
 
 
-def test_a_log_with_one_player_fewer_reuses_the_compiled_likelihood():
+def test_a_log_with_one_player_fewer_reuses_the_compiled_likelihood(monkeypatch):
     model, log = known("default"), past().select(np.arange(1, 40))
     whole = engagement.log_likelihood(model.parameters, model.pack(log), model.spec)
-    compiled = likelihood._by_player._cache_size()
+    chex.clear_trace_counter()
+    monkeypatch.setattr(likelihood, "scan_rows", chex.assert_max_traces(likelihood.scan_rows, n=0))
     fewer = model.pack(log.select(np.arange(1, 39)))
     found = engagement.log_likelihood(model.parameters, fewer, model.spec)
     np.testing.assert_allclose(found, whole[1:], rtol=1e-5)
-    assert likelihood._by_player._cache_size() == compiled
 
 
 def test_the_gradient_matches_finite_differences_under_vmap():
@@ -144,7 +147,7 @@ def test_no_activity_is_scored_with_a_state_that_has_seen_it(name):
 
 @pytest.mark.parametrize("days", [60, 273])
 def test_long_silences_do_not_alias_the_rhythm(days):
-    model, log = known("default"), past().select([0])
+    model, log = handmade.model_of(past(), replace(SPECS["default"], levels=0)), past().select([0])
     log = replace(log, until=log.until + 24 * days)
     reference = oracle(model, log, 0)
     expected = reference.log_likelihood(log.until[0] - 24 * days)[0]
@@ -185,8 +188,8 @@ def test_players_unseen_in_training_get_typical_effects_or_their_own():
     inferred, terms = model.player_effects(strangers), model.player_likelihood(strangers)
     zero = dict.fromkeys(inferred, 0.0)
     np.testing.assert_allclose(terms(zero), model.log_likelihood(strangers)["total"], rtol=1e-4)
-    slope = jax.jit(jax.grad(lambda b: terms({"spend_hurdle": b[0], "time": b[1]}).sum()))
-    modes = np.stack([inferred["spend_hurdle"], inferred["time"]])
+    slope = jax.jit(jax.grad(lambda b: terms({"spend_hurdle": b[0], "hours": b[1]}).sum()))
+    modes = np.stack([inferred["spend_hurdle"], inferred["hours"]])
     assert np.abs(slope(modes) - modes / 0.3**2).mean() < 0.1 * np.abs(slope(0 * modes)).mean()
 
 

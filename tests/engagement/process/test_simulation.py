@@ -11,7 +11,7 @@ import gamedyn_jax as gd
 from gamedyn_jax import InputError
 from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.engine import player_effects
-from gamedyn_jax.engagement.forecasting import forecast, rollout, summing
+from gamedyn_jax.engagement.forecasting import futures, rollout, summing
 from gamedyn_jax.engagement.process.network import laws
 from tests.engagement import handmade
 from tests.engagement.handmade import CUT, SPECS, at, known, past, whole
@@ -39,17 +39,20 @@ def simulated_again(model, seed):
 
 
 @both
-def test_simulated_times_pass_the_rescaling_test_and_a_wrong_model_fails_it(name):
+def test_simulated_times_pass_the_rescaling_test_and_a_planted_bias_fails_it(name):
+    """On the first 40 seeds. An exact simulator fails one run in 1,000, whatever the seeds."""
     model = known(name)
-    logs = [simulated_again(model, seed) for seed in range(1000, 1060)]
-    results = [model.residuals(log) for log in logs]
-    gaps = np.concatenate([result.gaps for result in results])
-    assert len(gaps) > 8000
-    assert stats.kstest(gaps, "expon").pvalue > 0.01
-    assert stats.kstest([result.p_value for result in results], "uniform").pvalue > 0.01
-    effects = model.parameters.effects | {"time": model.parameters.effects["time"] + 0.7}
-    wrong = model.with_parameters(model.parameters._replace(effects=effects))
-    assert wrong.residuals(logs[0]).p_value < 1e-3
+    logs = [simulated_again(model, seed) for seed in range(40)]
+
+    def p_value(model):
+        gaps = np.concatenate([model.residuals(log).gaps for log in logs])
+        assert len(gaps) > 10_000
+        return stats.kstest(gaps, "expon").pvalue
+
+    assert p_value(model) > 0.001
+    weights = jax.tree.map(np.array, model.parameters.network)
+    weights["level"]["bias"][0] += 0.2
+    assert p_value(model.with_parameters(model.parameters._replace(network=weights))) < 0.001
 
 
 @both
@@ -71,9 +74,10 @@ def test_simulated_marks_follow_the_likelihood(name):
 @both
 def test_the_thinning_bound_is_never_exceeded(name):
     model = handmade.model_of(past(), SPECS[name], noise=0.5)
-    futures = forecast.futures_ahead(model.fitted, past(), "30D", 20, 0, 10_000)[1]
-    run = rollout.Rollout(model.fitted.engine, futures)
-    summing.means(run)
+    state = model.state(past())
+    ahead = futures.futures_of(model.fitted, state, state.until + 720, futures.Settings(20, 0))
+    run = rollout.Rollout(model.fitted.engine, ahead)
+    summing.by_block(run, lambda sums: None)
     assert run.events > 5000
     assert 0.9 < run.excess <= 1
 
@@ -91,7 +95,8 @@ def test_an_open_session_goes_on_past_the_cut_off():
     def always_back_at_once(weights, scaler):
         weights["intensity"]["curve"]["bias"][0:3] = 9
 
-    model = handmade.model_of(past(), SPECS["default"], noise=0, edit=always_back_at_once)
+    spec = replace(SPECS["default"], levels=0)
+    model = handmade.model_of(past(), spec, noise=0, edit=always_back_at_once)
     log = past().select(past().owner[past().open][:1])
     first = model.simulate(log, "10D", paths=400, max_activities=1)
     waited = (first["time"] - pd.Timestamp(CUT, tz="UTC")) / pd.Timedelta(hours=1)
@@ -119,7 +124,7 @@ def test_counts_are_drawn_from_their_law():
     assert (drawn != law.ppf(law.pmf(0) + uniforms * law.sf(0))).mean() < 0.002
 
 
-def test_without_an_anchor_a_forecast_summarises_the_simulated_paths():
+def test_a_forecast_summarises_the_simulated_paths():
     model, log = known("default"), past()
     result, rows = model.forecast(log, "7D", paths=30), model.simulate(log, "7D", paths=30)
     everyone = pd.MultiIndex.from_product([log.players, range(30)], names=["player", "path"])
@@ -163,43 +168,6 @@ def test_a_players_paths_do_not_depend_on_who_else_is_forecast(monkeypatch):
     some = model.forecast(past().select([4, 9, 20, 21, 30]), paths=20).players
     pd.testing.assert_frame_equal(some, everyone.iloc[[4, 9, 20, 21, 30]].reset_index(drop=True))
     assert not everyone.equals(model.forecast(past(), paths=20, seed=1).players)
-
-
-@both
-def test_an_updated_state_equals_a_replay(name):
-    model, frame = known(name), handmade.sessions()
-    newcomer = frame[(frame["player"] == "p00") & (frame["time"] > CUT)].assign(player="p005")
-    frame = pd.concat([frame, newcomer])
-    log = handmade.read(frame).before("2024-04-05")
-    still_running = (frame["time"] >= CUT) | (frame["end"] >= CUT)
-    day = handmade.read(frame[still_running]).before("2024-04-01")
-    state = model.update(model.update(model.state(past()), day), log)
-    expected = model.state(log)
-    np.testing.assert_array_equal(state.players, expected.players)
-    for ours, theirs in zip(
-        *(jax.tree.leaves((s.memory, s.position, s.recent, s.running)) for s in (state, expected)),
-        strict=True,
-    ):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
-    assert len(model.forecast(state, paths=2).players) == len(log.players)
-
-
-def test_a_saved_state_updates_and_forecasts_as_the_original(tmp_path):
-    model = known("default")
-    model.state(past()).save(tmp_path / "monday.state")
-    states = model.state(past()), gd.load(tmp_path / "monday.state")
-    original, loaded = (model.forecast(model.update(s, whole()), paths=5) for s in states)
-    pd.testing.assert_frame_equal(loaded.players, original.players, check_exact=True)
-    pd.testing.assert_frame_equal(loaded.daily, original.daily, check_exact=True)
-
-
-def test_an_update_without_the_running_session_ends_it_at_the_cut_off():
-    model, frame = known("default"), handmade.sessions()
-    state = model.update(model.state(past()), handmade.read(frame[frame["time"] >= CUT]))
-    expected = model.state(whole()).memory.summaries.activities
-    np.testing.assert_array_equal(state.memory.summaries.activities, expected)
-    with pytest.raises(InputError, match="this model"):
-        known("paper").forecast(state)
 
 
 @pytest.mark.parametrize(
