@@ -21,6 +21,7 @@ from gamedyn_jax.engagement.analysis import (
     inspection,
     scoring,
 )
+from gamedyn_jax.engagement.analysis import segments as kinds
 from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import LEVEL
@@ -242,9 +243,7 @@ class Model:
         settings = Settings.checked(paths, seed, devices=devices, level=level)
         state, span = self._ahead(past, horizon)
         if segments is None:
-            segments = (
-                self.segments(past) if isinstance(past, Log) else ["all"] * len(state.players)
-            )
+            segments = self.segments(state)["segment"]
         return what_if(self.fitted, state, calendar, span, settings=settings, segments=segments)
 
     def calendar_effects(self, log: Log, by: Literal["kind", "event"] = "kind") -> pd.DataFrame:
@@ -280,9 +279,28 @@ class Model:
         """Rescaled times, and a Kolmogorov-Smirnov test that they are unit exponentials."""
         return inspection.residuals(self.fitted, log, self._time(log, since))
 
-    def segments(self, log: Log, purchase: str | None = None) -> pd.DataFrame:
-        """Each player as casual, gamer, buyer or hardcore. `purchase` names the mark to use."""
-        return inspection.segments(self.fitted, log, purchase)
+    def segments(
+        self, log: Log | State, purchase: str | None = None, *, lapsed_after: Any = None
+    ) -> pd.DataFrame:
+        """player, segment, stage, tier: who is new, who pays little or much, and who has lapsed.
+
+        `stage` is new, active or lapsed. `tier` is big payer (the fewest who bring half of the
+        total), small payer or non-payer; or, by hours or activities, core or casual. `segment`
+        joins the two. A log, unlike a state, also gives the paper's median splits of the model's
+        tastes: taste, play, purchase, high_play, high_purchase.
+
+        Args:
+            purchase: What ranks players. By default the first amount, else the first count, else
+                hours, else activities.
+            lapsed_after: The absence that makes a player lapsed; players are new for half as long.
+                By default 14 days, or 30 to 365 where twice the usual gap between visits is more.
+        """
+        found = kinds.segments(
+            self.fitted, updating.checked(self.fitted, log), purchase, lapsed_after
+        )
+        return (
+            found.join(kinds.tastes(self.fitted, log, purchase)) if isinstance(log, Log) else found
+        )
 
     def attention(self, log: Log, player: Any) -> inspection.Attention:
         """One player's intensity over time, and each behaviour's weights on their past events."""

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gamedyn_jax.engagement.analysis.inspection import SEGMENTS, Attention
+from gamedyn_jax.engagement.analysis.inspection import Attention
+from gamedyn_jax.engagement.analysis.segments import TASTES
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.forecasting.what_if import WhatIf
 from gamedyn_jax.report import drawing
@@ -84,12 +85,12 @@ def plot_what_if(what_if: WhatIf, quantity: str = "activities", ax: Axes | None 
 
 def plot_segments(segments: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Up to 3,000 players of `model.segments` by their tastes, as log ratios to the median."""
-    drawing.columns(segments, ["segment", "play", "purchase"], "model.segments")
+    drawing.columns(segments, ["taste", "play", "purchase"], "model.segments")
     ax = drawing.axes(ax)
     shown = segments.sample(min(len(segments), _MOST_DOTS), random_state=0)
-    for name, colour, marker in zip(SEGMENTS, COLOURS, "os^D", strict=False):
-        if len(own := shown[shown["segment"] == name]):
-            label = f"{name} {(segments['segment'] == name).mean():.0%}"
+    for name, colour, marker in zip(TASTES, COLOURS, "os^D", strict=False):
+        if len(own := shown[shown["taste"] == name]):
+            label = f"{name} {(segments['taste'] == name).mean():.0%}"
             look = {"color": colour, "markersize": 3.5, "alpha": 0.6, "markeredgewidth": 0}
             ax.plot(own["play"], own["purchase"], marker, label=label, **look)  # type: ignore[arg-type]
     ax.axhline(0, color=GREY, linewidth=0.8)

@@ -227,7 +227,7 @@ class _Report:
 
     def players(self) -> Section:
         segments = self.model.segments(self.sample)
-        groups = self.forecast.players.iloc[self.chosen].groupby(segments["segment"].array)
+        groups = self.forecast.players.iloc[self.chosen].groupby(segments["taste"].array)
         means = groups[["p_return", *self.quantities]].mean().dropna()
         table = {
             "Segment": means.index.astype(str),

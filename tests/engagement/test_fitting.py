@@ -75,7 +75,7 @@ def test_segments_are_median_splits_that_follow_behaviour():
     assert abs(segments[["high_play", "high_purchase"]].mean() - 0.5).max() < 0.01
     assert segments["play"].corr(means["hours"], "spearman") > 0.8
     assert segments["purchase"].corr(means["purchases"], "spearman") > 0.8
-    assert (segments["segment"] == "buyer").equals(
+    assert (segments["taste"] == "buyer").equals(
         segments["high_purchase"] & ~segments["high_play"]
     )
 

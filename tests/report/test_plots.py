@@ -114,7 +114,7 @@ def test_the_residual_curve_peaks_at_the_tests_statistic(ax):
 
 def test_segments_draw_a_sample_and_count_everyone(ax):
     segment = np.repeat(["casual", "hardcore"], [7500, 2500])
-    report.plot_segments(pd.DataFrame({"segment": segment, "play": 1.0, "purchase": 2.0}), ax)
+    report.plot_segments(pd.DataFrame({"taste": segment, "play": 1.0, "purchase": 2.0}), ax)
     assert [text.get_text() for text in ax.get_legend().texts] == ["casual 75%", "hardcore 25%"]
     assert sum(len(own.get_xdata()) for own in ax.lines[:2]) == 3000
 

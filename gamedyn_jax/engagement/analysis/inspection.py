@@ -1,4 +1,4 @@
-"""Looking inside a fitted model: residuals, segments, and one player's intensity and attention."""
+"""Looking inside a fitted model: residuals, and one player's intensity and attention."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
-from scipy.special import log_expit, softmax
+from scipy.special import softmax
 from scipy.stats import kstest
 
 from gamedyn_jax.core import devices
@@ -26,7 +26,6 @@ from gamedyn_jax.engagement.process.quadrature import Rule
 from gamedyn_jax.engagement.process.schema import NOTHING, OUTSIDE, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
 
-SEGMENTS = ("casual", "gamer", "buyer", "hardcore")
 _GRID = 2000
 
 
@@ -133,50 +132,6 @@ def _recorded(block: Block) -> np.ndarray:
     """Each row's time, with activities at their recorded starts."""
     activity = block.stream.activity
     return np.where(activity >= 0, block.log.start[activity], block.stream.time)
-
-
-def _propensity(engine: Engine, block: Block, column: int) -> np.ndarray:
-    """The log chance of a positive mark plus its mean log size, over a player's history."""
-    outputs, rows = block.seen.assessment.outputs[column], block.stream.rows
-    size = outputs[1]
-    if engine.schema.marks[column].law == "log-normal":
-        weights, offsets, _ = np.split(outputs[2:], 3)
-        size = engine.scaler.spread[column] * (size + (softmax(weights, 0) * offsets).sum(0))
-    counted = rows.scored.copy()
-    counted[block.stream.last] = True
-    total = np.bincount(rows.player, counted * (log_expit(outputs[0]) + size))
-    return total / np.bincount(rows.player, counted)
-
-
-def segments(fitted: Fitted, log: Log, purchase: str | None) -> pd.DataFrame:
-    """player, segment, play, purchase, high_play, high_purchase: median splits (Appendix I)."""
-    engine, schema = fitted.engine, fitted.engine.schema
-    names = [mark.name for mark in schema.marks]
-    if purchase is not None and purchase not in names:
-        raise InputError(f"{purchase!r} is not one of the model's marks, which are {names}.")
-    bought = names.index(purchase) if purchase is not None else int(schema.timed)
-    parts = []
-    for block in scoring.assessed(fitted, log, None, np.inf):
-        rows = block.stream.rows
-        # Without durations, play is how often the player comes.
-        often = np.log(np.bincount(rows.player, rows.scored) + 1) - np.log1p(
-            (block.log.until - block.log.start[block.log.offsets[:-1]]) / engine.scaler.unit
-        )
-        play = _propensity(engine, block, 0) if schema.timed else often
-        parts.append(
-            (play, _propensity(engine, block, bought) if bought < len(names) else 0 * play)
-        )
-    play, buy = (values - np.median(values) for values in devices.join(parts))
-    return pd.DataFrame(
-        {
-            "player": log.players,
-            "segment": pd.Categorical.from_codes((play > 0) + 2 * (buy > 0), list(SEGMENTS)),
-            "play": play,
-            "purchase": buy,
-            "high_play": play > 0,
-            "high_purchase": buy > 0,
-        }
-    )
 
 
 @devices.compiled("spec")

@@ -69,7 +69,7 @@ def test_the_same_calendar_changes_nothing():
     result = known("default").what_if(past(), handmade.matches(), paths=10)
     assert (result.totals[["change", "low", "high"]] == 0).all(axis=None)
     assert "+0.0 (90%: +0.0 to +0.0)" in repr(result)
-    assert set(result.segments["segment"]) == {"casual", "gamer", "buyer", "hardcore"}
+    assert set(result.segments["segment"]) >= {"big payer", "small payer"}
 
 
 def test_shared_numbers_estimate_the_same_effects_more_precisely():
