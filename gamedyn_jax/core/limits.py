@@ -15,6 +15,7 @@ LIMITS = {
     "labels": 1_000,
     "marks": 64,
     "kinds": 64,
+    "events and audiences times days": 20_000_000,
     "candidates": 500,
     "audiences times events": 1_000_000_000,
     "years": 25,

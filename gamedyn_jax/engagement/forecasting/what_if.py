@@ -1,5 +1,6 @@
 """What another calendar would change."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,14 @@ def what_if(
         )
     check_count("paths", settings.paths, least=2)
     codes, labels = segment_codes(segments, state, settings.workers)
-    futures = futures_of(
-        fitted, state, state.until + span, settings, others=[_future_of(other, state)]
-    )
+    other, effects = _future_of(other, state), engine.scaler.events
+    if effects and (untried := effects.untried(other[other.time >= state.until.max()])):
+        warnings.warn(
+            f"The model has seen no past event of the kind {untried[0]!r}, and expects nothing of "
+            f"it. It knows the kinds {effects.kinds}.",
+            stacklevel=3,
+        )
+    futures = futures_of(fitted, state, state.until + span, settings, others=[other])
     edges = state.clock.day_edges(*futures.extent())
     sums = summing.by_group(Rollout(engine, futures), edges, codes, len(labels))
     sums = np.moveaxis(sums[:-1], 0, -2)

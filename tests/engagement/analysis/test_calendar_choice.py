@@ -9,8 +9,8 @@ import pytest
 from benchmarks.events import tired_game
 from benchmarks.made_up_events import calendar_of, table_of
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement.analysis.calendar_choice import beam_search
 from gamedyn_jax.engagement import read_calendar
+from gamedyn_jax.engagement.analysis.calendar_choice import beam_search
 from tests.engagement import handmade
 
 

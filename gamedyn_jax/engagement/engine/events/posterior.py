@@ -22,8 +22,10 @@ from gamedyn_jax.engagement.engine.events.totals import Series, Totals, contrast
 
 DRAWS = 512
 SPREADS = np.array([0.0, 0.03, 0.06, 0.12, 0.25, 0.5])
-_DURING, _AFTER, _PER_MARK = 1.0, 0.5, 0.25
-"""Prior standard deviations: of a, of b, and per standard deviation of a mark, as a share."""
+_MODEST = 0.35
+"""The prior scale of a is the hypotenuse of this and a itself, which gives it heavy tails."""
+_AFTER, _PER_MARK = 0.8, 0.5
+"""As shares of that scale: b's, and that of a mark's coefficient per standard deviation."""
 _OWN = 200
 """Only so many events, the largest, depart from their kind."""
 _CLEAR = 3.0
@@ -84,7 +86,7 @@ class Events:
     @cached_property
     def after(self) -> np.ndarray:
         """(aftermaths, events, periods)."""
-        return np.array([self.spans.after(self.index, n) for n in range(AFTERMATHS)])
+        return np.array([self.spans.after(self.index, n) for n in range(AFTERMATHS)], np.float32)
 
     @cached_property
     def doses(self) -> np.ndarray:
@@ -93,8 +95,8 @@ class Events:
 
     @property
     def prior(self) -> np.ndarray:
-        """(2, 1 + marks) the standard deviations of a kind's sizes."""
-        return np.outer([_DURING, _AFTER], [1] + [_PER_MARK] * (self.traits.shape[1] - 1))
+        """(2, 1 + marks) the standard deviations of a kind's sizes, over its scale."""
+        return np.outer([1, _AFTER], [1] + [_PER_MARK] * (self.traits.shape[1] - 1))
 
     def curves(self, form: np.ndarray, size: np.ndarray, own: np.ndarray) -> np.ndarray:
         """(events, periods) one draw's log multipliers at a full dose."""
@@ -104,23 +106,26 @@ class Events:
         return (a + own[:, None]) * self.during + b * after
 
 
-class _Regression:
-    """The series' response to the coefficients, to first order around the fit so far."""
+class _Fit(NamedTuple):
+    """The estimate so far."""
 
-    def __init__(
-        self,
-        events: Events,
-        series: Series,
-        contrasts: np.ndarray,
-        fatigue: int,
-        curves: np.ndarray,
-    ) -> None:
+    form: np.ndarray
+    curves: np.ndarray
+    scale: np.ndarray
+    """(kinds,) of the prior."""
+
+
+class _Regression:
+    """The series' response to the coefficients, to first order around a fit."""
+
+    def __init__(self, events: Events, series: Series, contrasts: np.ndarray, fit: _Fit) -> None:
         self.events, self.noises = events, list[Noise]()
+        self.prior = fit.scale[:, None, None] * events.prior
         share = series.shares @ events.during.T / events.during.sum(1)
         total = np.einsum("ge,fge->fe", share, events.doses)[:, None]
         apart = contrasts @ (share * (events.doses - total))
         self.weights = np.concatenate([total, apart], axis=1)
-        self.response = series.values + self.weights[fatigue] @ curves
+        self.response = series.values + self.weights[fit.form[0]] @ fit.curves
         exposure = (self.weights[0] ** 2).sum(0) * events.during.sum(1)
         self.largest = np.argsort(-exposure, kind="stable")[:_OWN]
         self._white: dict[tuple[int, ...], np.ndarray] = {}
@@ -133,7 +138,7 @@ class _Regression:
         own = events.spans.kind == kind
         traits = weights[:, own, None] * events.traits[own]
         shapes = (events.during[own], events.after[aftermath, own])
-        return np.concatenate([x.T @ traits for x in shapes], axis=2) * events.prior.ravel()
+        return np.concatenate([x.T @ traits for x in shapes], axis=2) * self.prior[kind].ravel()
 
     def _parts(self, form: np.ndarray) -> list[tuple[int, ...]]:
         return [(form[0], kind, x) for kind, x in enumerate(aftermaths(form))] + [(form[0], -1, 0)]
@@ -165,7 +170,7 @@ class _Regression:
         events, lead = self.events, values.shape[:-1]
         size, own = values[..., : -len(self.largest)], np.zeros((*lead, len(events.traits)))
         own[..., self.largest] = self._spreads(form) * values[..., -len(self.largest) :]
-        return size.reshape(*lead, events.kinds, *events.prior.shape) * events.prior, own
+        return size.reshape(*lead, *self.prior.shape) * self.prior, own
 
     def search(self, form: np.ndarray, hints: Chances) -> tuple[np.ndarray, Chances]:
         """Improve each part of the form in turn. Also returns each part's probabilities."""
@@ -173,9 +178,10 @@ class _Regression:
         firsts = np.arange(self.events.kinds) * self.events.prior.size
         variance = (solve_triangular(root, np.eye(len(root)))[firsts] ** 2).sum(1)
         priors = [_none_or(0.5, len(FATIGUES))]
-        for a, clear in zip(mean[firsts], mean[firsts] ** 2 / variance - _CLEAR**2, strict=True):
+        sizes, clarity = mean[firsts] * self.prior[:, 0, 0], mean[firsts] ** 2 / variance
+        for a, clear in zip(sizes, clarity - _CLEAR**2, strict=True):
             # After-effects and differences are far likelier in a kind that does something.
-            acts, within = expit(clear / 2), np.where(abs(a) * _DURING >= SPREADS, 1, 0.05)
+            acts, within = expit(clear / 2), np.where(abs(a) >= SPREADS, 1, 0.05)
             priors.append(_none_or(0.01 + 0.49 * acts, AFTERMATHS))
             priors.append(acts * within / within.sum() + (1 - acts) * _none_or(0.1, len(SPREADS)))
         for prior, hint in zip(priors, hints, strict=False):
@@ -210,10 +216,11 @@ def _posterior(events: Events, totals: Totals, week: int, hints: Chances) -> Pos
     # At first events are free to differ, so that a great one does not pass for noise.
     form = np.array([0] + [0, len(SPREADS) - 1] * events.kinds)
     curves, shift = np.zeros_like(events.during), np.zeros_like(totals.returning)
+    scale = np.ones(events.kinds)
     noises = [Noise(week, totals.exposure)] * (1 + len(contrasts))
     for step in range(_ROUNDS):
         series = Series.of(totals, shift, contrasts, week)
-        regression = _Regression(events, series, contrasts, form[0], curves)
+        regression = _Regression(events, series, contrasts, _Fit(form, curves, scale))
         noises = [replace(x, sampling=s) for x, s in zip(noises, series.sampling, strict=True)]
         if step < _SEARCHES:
             inputs = zip(noises, regression.response, regression.design(form), strict=True)
@@ -221,8 +228,9 @@ def _posterior(events: Events, totals: Totals, week: int, hints: Chances) -> Pos
         regression.noises = noises
         if step <= _SEARCHES:
             form, chances = regression.search(form, hints)
+        size, own = regression.split(form, regression.solve(form)[1])
+        move, scale = events.curves(form, size, own) - curves, np.hypot(_MODEST, size[:, 0, 0])
         # A step in logarithms overshoots where totals are sparse.
-        move = events.curves(form, *regression.split(form, regression.solve(form)[1])) - curves
         curves = curves + move / max(1, abs(move).max())
         shift, before = events.doses[form[0]] @ curves, shift
         if step >= _SEARCHES and abs(shift - before).max() < 2e-3:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from gamedyn_jax.core.limits import check_limit
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outside_events import Calendar
 from gamedyn_jax.engagement.data.periods import Periods
@@ -35,6 +36,9 @@ class Study(NamedTuple):
         assert log.calendar is not None
         calendar = log.calendar[log.calendar.time < log.end]
         group, reach = calendar.audiences(log)
+        days = int(periods.index(log.end) - periods.index(log.start.min())) + 1
+        size = (len(calendar) + len(reach)) * days
+        check_limit("events and audiences times days", size, "Use fewer events, or a shorter log.")
         index, totals = totals_of(log, periods, group, outages)
         spans, seen = Spans.of(calendar, periods), totals["activities"].exposure > 0
         kept = np.flatnonzero(spans.during(index)[:, seen].any(1) & reach.any(0))

@@ -14,6 +14,7 @@ AFTERMATHS = 1 + len(_EVEN) + len(_FADING)
 """The first is none."""
 MEMORY = 60
 """The periods after its end in which an event still matters."""
+_BLOCK = 512
 
 
 class Fatigue(NamedTuple):
@@ -72,13 +73,16 @@ class Spans(NamedTuple):
 
     def doses(self, reach: np.ndarray, fatigue: Fatigue) -> np.ndarray:
         """(groups, events) the share of each event's full effect that each group gets."""
-        if not fatigue.depth:
-            return reach.astype(float)
-        same = self.kind[:, None] == self.kind
-        earlier = np.triu(same | (fatigue.any_kind & (self.start[:, None] < self.start)), 1)
-        gap = np.maximum(self.start - self.stop[:, None], 1e-6)
-        rested = np.where(earlier & (gap < MEMORY), np.log1p(-np.exp(-gap / fatigue.recovery)), 0)
-        return reach * (1 + fatigue.depth * np.expm1(reach @ rested))
+        doses, number = reach.astype(float), np.arange(len(self.kind))
+        for first in number[::_BLOCK] if fatigue.depth else ():
+            own = slice(first, first + _BLOCK)
+            near = number[: own.stop][self.stop[: own.stop] > self.start[first] - MEMORY, None]
+            tiring = (self.kind[near] == self.kind[own]) & (near < number[own])
+            tiring |= fatigue.any_kind & (self.start[near] < self.start[own])
+            gap = np.maximum(self.start[own] - self.stop[near], 1e-6)
+            rested = np.log1p(-np.exp(-gap / fatigue.recovery)) * (tiring & (gap < MEMORY))
+            doses[:, own] *= 1 + fatigue.depth * np.expm1(reach[:, near[:, 0]] @ rested)
+        return doses
 
 
 def _since(moments: np.ndarray, index: np.ndarray) -> np.ndarray:
