@@ -2,6 +2,7 @@
 
 from gamedyn_jax.report.check_plots import plot_calibration, plot_ranks, plot_residuals, plot_trace
 from gamedyn_jax.report.engagement_plots import (
+    plot_calendar_effects,
     plot_event_effects,
     plot_forecast,
     plot_segments,
@@ -24,6 +25,7 @@ from gamedyn_jax.report.progression_plots import (
 __all__ = [
     "plot_attrition",
     "plot_beliefs",
+    "plot_calendar_effects",
     "plot_calibration",
     "plot_class_survival",
     "plot_design",

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from gamedyn_jax.core.display import printable
 from gamedyn_jax.engagement.analysis.inspection import Attention
 from gamedyn_jax.engagement.analysis.segments import TASTES
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
@@ -12,6 +13,7 @@ from gamedyn_jax.report import drawing
 from gamedyn_jax.report.drawing import BLUE, COLOURS, GREY, INK, ORANGE
 
 _MOST_DOTS = 3000
+_MOST_ROWS = 20
 
 
 def plot_timeline(attention: Attention, behaviour: str = "time", ax: Axes | None = None) -> Axes:
@@ -81,6 +83,30 @@ def plot_what_if(what_if: WhatIf, quantity: str = "activities", ax: Axes | None 
     ax.axhline(0, color=GREY, linewidth=0.8)
     drawing.band(ax, x, daily["change"], daily["low"], daily["high"], "change", color=BLUE)
     return drawing.finish(ax, drawing.time_axis(ax, x), f"change in {quantity}")
+
+
+def plot_calendar_effects(
+    effects: pd.DataFrame, quantity: str = "activities", ax: Axes | None = None
+) -> Axes:
+    """The changes of `model.calendar_effects` as shares of their baselines, with 90% intervals.
+
+    Of over 20 kinds or events, those with the largest changes are drawn. Grey ones have a `note`.
+    """
+    needed = ["kind", "quantity", "change", "low", "high", "baseline", "note"]
+    drawing.columns(effects, needed, "model.calendar_effects")
+    drawing.choice(quantity, effects["quantity"].unique())
+    ax, own = drawing.axes(ax), effects[(effects["quantity"] == quantity) & (effects.baseline > 0)]
+    own = own.iloc[np.sort(np.argsort(-own["change"].abs().to_numpy())[:_MOST_ROWS])]
+    change, low, high = (own[name] / own["baseline"] for name in ("change", "low", "high"))
+    rows, colours = np.arange(len(own)), np.where(own["note"] == "", BLUE, GREY).tolist()
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(rows, low, high, colors=colours, alpha=0.35, linewidth=5)
+    ax.scatter(change, rows, 20, colours)
+    names = [printable(name)[:30] for name in own.get("event", own["kind"])]
+    ax.set_yticks(rows, names, parse_math=False)
+    ax.set_ylim(max(len(own), 1) - 0.5, -0.5)
+    drawing.percent(ax.xaxis)
+    return drawing.finish(ax, f"change in {quantity}", "")
 
 
 def plot_segments(segments: pd.DataFrame, ax: Axes | None = None) -> Axes:

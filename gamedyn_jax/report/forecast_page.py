@@ -14,6 +14,7 @@ from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.report import check_plots, engagement_plots, page
+from gamedyn_jax.report.events_section import events_sections
 from gamedyn_jax.report.page import Picture, Section, number, share
 
 _SAMPLE = {"players": 2000, "rows": 40_000}
@@ -38,6 +39,7 @@ def write_forecast_report(
     """
     report = _Report(log, model, forecast, actual)
     sections = [report.outlook(), report.trust(), report.players(), report.ideas(), report.data()]
+    sections[3:3] = events_sections(model, log, report.sample, forecast.horizon)
     page.write(path, "Player forecast", report.headline(), report.cautions(), sections)
 
 
@@ -266,41 +268,16 @@ class _Report:
         )
         return [text, pd.DataFrame(table)]
 
-    def _calendar(self) -> str:
-        """What the coming outside events are worth, from two forecasts that share their draws."""
-        calendar = self.sample.calendar
-        if calendar is None or self.model.fitted.engine.schema.outside is None:
-            return (
-                "Add a calendar of promotions, patches or matches (--calendar), and the model will "
-                "estimate what they bring."
-            )
-        coming = calendar.time >= self.log.end
-        if not (count := int((coming & (calendar.time < self.stop)).sum())):
-            return "The calendar has no event in this period. model.what_if tries one that has."
-        found = self.model.what_if(
-            self.sample,
-            None,
-            self.forecast.horizon,
-            40,
-            segments=["all"] * len(self.sample.players),
-        )
-        total, change, low, high = found.totals.loc[0, ["baseline", "change", "low", "high"]]
-        events = f"the {count:,} outside event{'s' * (count > 1)} of this period"
-        if low <= 0 <= high:
-            return f"Review the calendar. The model sees no clear change without {events}."
-        return (
-            f"Weigh the calendar. Without {events}, the model expects about "
-            f"{share(abs(change) / max(total, 1e-9))} "
-            f"{'fewer' if change < 0 else 'more'} activities. model.what_if compares any "
-            "two calendars, by day and segment."
-        )
-
     def ideas(self) -> Section:
         text = (
             "These are the model's predictions, not the results of experiments. Try a change on a "
             "random part of your players before you rely on it."
         )
-        return Section("What to try", [text, *self._lapsing(), self._calendar()])
+        hint = (
+            "Add a calendar of promotions, patches or matches (--calendar), and the model will "
+            "estimate what they bring."
+        )
+        return Section("What to try", [text, *self._lapsing(), *[hint] * (not self.log.calendar)])
 
     def data(self) -> Section:
         log = self.log

@@ -79,12 +79,19 @@ def test_the_forecast_page_holds_the_forecast_and_what_happened(rich):
         assert (f" {name} {count:,} " in text.split("that was read")[1]) == (count > 0)
 
 
+def test_the_forecast_page_says_what_events_did(rich):
+    path, _, past, model, _ = rich
+    own = model.calendar_effects(past).iloc[0]
+    assert f"event {own.events} activities {own.change:+.3g} {own.low:+.3g} to " in words(path)
+    assert words(path).count("without randomisation") == 1 and "Cancelling them" in words(path)
+
+
 def test_users_text_stays_text_and_nothing_is_fetched(rich):
     path = rich[0]
     source = path.read_text("utf-8")
     assert "<script" not in source and "<b>" not in source
     assert SCRIPT in words(path) and MONEY in words(path)
-    assert sum(MONEY in picture for picture in drawn(path)) == 1
+    assert sum(MONEY in picture for picture in drawn(path)) == 2
     assert {link[0] for link in re.findall(r'(?:src|href)="(data:|#|.)', source)} == {"d", "#"}
 
 
