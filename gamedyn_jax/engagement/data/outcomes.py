@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.log import Log, mark_columns
 
 LEVEL = 0.9
@@ -57,18 +58,41 @@ def window_actuals(log: Log, start: float, stop: float) -> pd.DataFrame:
     return sums[_known(log, start)].reset_index(drop=True)
 
 
-def daily_actuals(log: Log, cutoff: Any, horizon: str | float = "14D") -> pd.DataFrame:
-    """The same players' outcomes by day: day, active_players, activities, hours and each mark."""
-    start, stop = _window(log, cutoff, horizon)
-    edges = log.clock.day_edges(start, stop)
-    days, players = len(edges) - 1, len(log.players)
-    inside = (log.start >= start) & (log.start < stop) & _known(log, start)[log.owner]
+def daily_actuals(
+    log: Log, cutoff: Any, horizon: str | float = "14D", *, newcomers: bool = False
+) -> pd.DataFrame:
+    """The same players' outcomes by day: day, active_players, activities, hours and each mark.
+
+    With `newcomers` it is the whole game, and has new_players, as in `Forecast.daily`.
+    """
+    edges = log.clock.day_edges(*_window(log, cutoff, horizon))
+    if newcomers:
+        return by_day(log, edges)
+    return by_day(log.select(_known(log, edges[0])), edges).drop(columns="new_players")
+
+
+def by_day(log: Log, edges: np.ndarray) -> pd.DataFrame:
+    """Everyone's outcomes between `edges`. Those who installed before the log began are not new."""
+    days, players = len(edges) - 1, max(len(log.players), 1)
+    inside = (log.start >= edges[0]) & (log.start < edges[-1])
     day = np.searchsorted(edges, log.start[inside], side="right") - 1
-    visits = np.unique(day * players + log.owner[inside])
+    visits = pd.unique(day * players + log.owner[inside])
     sums = _sums(log, inside, day, days)
     sums.insert(0, "active_players", np.bincount(visits // players, minlength=days))
     sums.insert(0, "day", log.clock.show(edges[:-1]))
-    return sums
+    new = np.zeros(len(log), bool)
+    new[log.offsets[:-1]] = True
+    if log.installed is not None and len(log):
+        first = log.start.min()
+        opened = log.clock.day_edges(first - 48, first + 1e-6)[-2] if log.clock.dated else first
+        new &= ~(log.installed < opened)[log.owner]
+    return sums.assign(new_players=np.bincount(day[new[inside]], minlength=days))
+
+
+def whole_days(clock: Clock, edges: np.ndarray) -> np.ndarray:
+    """Which days between `edges` are not cut short, other than by an hour or two."""
+    lengths = np.diff(edges)
+    return lengths >= 0.9 * (24 if clock.dated else lengths.max(initial=1))
 
 
 def score_forecasts(actual: pd.DataFrame, forecasts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
