@@ -17,7 +17,7 @@ import pandas as pd
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Parameters, Spec
-from gamedyn_jax.progression.inference.diagnostics import labelled, permuted, variance_order
+from gamedyn_jax.progression.inference.diagnostics import class_order, labelled, permuted
 from gamedyn_jax.progression.inference.priors import Priors, expanded, site_shapes
 
 SPEC = Spec(classes=2, level_effects=False)
@@ -45,8 +45,8 @@ def coverage(panels: int, draws_per_chain: int) -> None:
             panel, SPEC, priors=priors, max_draws=draws_per_chain, progress=False
         )
         # Numbering by variance, draw by draw, needs no knowledge of the truth.
-        truth = permuted(truth, variance_order(truth, SPEC))
-        draws = permuted(model.draws, np.argsort(-model.draws.variance, axis=-1))
+        truth = permuted(truth, class_order(truth, SPEC), SPEC)
+        draws = permuted(model.draws, np.argsort(-model.draws.variance, axis=-1), SPEC)
         labels, values = labelled(truth, SPEC)
         low, high = np.quantile(labelled(draws, SPEC)[1], [0.05, 0.95], axis=(0, 1))
         table = pd.DataFrame(labels, columns=["parameter", "class"])

@@ -25,7 +25,7 @@ from gamedyn_jax.cli.results import prepare, save, show
 if TYPE_CHECKING:
     from gamedyn_jax.progression.data.panel import Panel
 
-TABLES = ("summary", "survival", "classes", "decisions")
+TABLES = ("summary", "survival", "classes", "decisions", "level_review")
 
 
 def levels(
@@ -46,6 +46,9 @@ def levels(
     warmup: Annotated[int | None, option("First levels, which only form beliefs.")] = None,
     belief_weight: Annotated[float | None, option("Weight of the initial belief.")] = None,
     level_effects: Annotated[bool | None, option("An offset for each level.")] = None,
+    by_attempt: Annotated[
+        bool | None, option("Model attempts; the default with --completed.")
+    ] = None,
     paper: Paper = False,
     method: Annotated[Literal["mcmc", "map"], option("The posterior, or its mode.")] = "mcmc",
     seed: Seed = 0,
@@ -66,6 +69,7 @@ def levels(
         warmup=warmup,
         belief_weight=belief_weight,
         level_effects=level_effects,
+        attempts=by_attempt,
     )
     spec = (progression.Spec.paper if paper else progression.Spec)(**settings)
     panel = progression.read_panel(
@@ -94,6 +98,7 @@ def run_levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     model = progression.fit(panel, **fitting)
     tables = {name: getattr(model, name)(panel) for name in TABLES if name != "summary"}
     tables["summary"] = model.summary()
+    review = tables["level_review"]
     players = tables["classes"].assign(completed=panel.completed, finished=panel.finished)
     players = players[panel.completed >= model.spec.warmup]
     classes = players.groupby("class", as_index=False).agg(
@@ -101,12 +106,17 @@ def run_levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     )
     show("Player classes, with each player in their likeliest", classes)
     parameters = tables["summary"].dropna(axis="columns", how="all")
-    show("Parameters, 90% intervals", parameters[~parameters["parameter"].str.startswith("level_")])
+    show("Parameters, 90% intervals", parameters[~parameters["parameter"].str.contains(r"\[\d")])
     show("Share of players who complete each level", tables["survival"])
+    best = review.head().dropna(axis="columns", how="all").filter(regex="^(?!quit_rate|quit$)")
+    show("The levels that easing would gain the most from, in levels per player", best)
     if model.record.players_in_warmup:
         print(f"\n{model.record.players_in_warmup:,} players did not complete the warm-up.")
     if not model.converged:
         print(f"\n{model.record.problem}")
     save(
-        out, model, tables, lambda path: gamedyn_jax.report.write_levels_report(path, panel, model)
+        out,
+        model,
+        tables,
+        lambda path: gamedyn_jax.report.write_levels_report(path, panel, model, review=review),
     )

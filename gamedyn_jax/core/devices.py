@@ -73,6 +73,17 @@ def meanwhile(work: Callable[[], Any]) -> Iterator[Future[Any]]:
         pool.shutdown(wait=False)
 
 
+def fitting_in_memory(size: int) -> int:
+    """How many blocks of `size` bytes fill a quarter of the default device: a power of two, or 1.
+
+    A device that does not tell its memory, such as a CPU, is taken to have 8 GiB.
+    """
+    with jax.ensure_compile_time_eval():
+        (device,) = jax.device_put(0).devices()
+    memory = (device.memory_stats() or {}).get("bytes_limit", 8 << 30)
+    return 1 << max(memory // (4 * size), 1).bit_length() - 1
+
+
 def side_by_side(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
     """`work` on each share, all at once."""
     with ExitStack() as stack:

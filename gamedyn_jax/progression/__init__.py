@@ -2,7 +2,10 @@
 
 from gamedyn_jax.progression.analysis.comparison import compare
 from gamedyn_jax.progression.analysis.design import Design
+from gamedyn_jax.progression.analysis.easing import Easing
+from gamedyn_jax.progression.data.attempt_examples import EXAMPLE_GAME, simulate_attempts
 from gamedyn_jax.progression.data.descriptives import (
+    attempt_table,
     efficiency_by_exit,
     efficiency_regression,
     level_table,
@@ -32,14 +35,17 @@ from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.spec import Spec
 
 __all__ = [
+    "EXAMPLE_GAME",
     "PAPER_PARAMETERS",
     "PAPER_POINTS",
     "ConvergenceWarning",
     "Design",
+    "Easing",
     "Model",
     "Panel",
     "Parameters",
     "Spec",
+    "attempt_table",
     "class_log_likelihood",
     "compare",
     "default_priors",
@@ -55,5 +61,6 @@ __all__ = [
     "preliminary_regression",
     "read_panel",
     "sample_parameters",
+    "simulate_attempts",
     "simulate_panel",
 ]

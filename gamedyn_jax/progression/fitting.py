@@ -17,7 +17,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_choice, check_number
 from gamedyn_jax.core.sharding import Devices, Workers
 from gamedyn_jax.progression.data.cohorts import after_warmup
-from gamedyn_jax.progression.data.packing import check_panel, decision_counts
+from gamedyn_jax.progression.data.packing import decision_counts, evidence, spec_for
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference import diagnostics
 from gamedyn_jax.progression.inference.estimate import ConvergenceWarning, Record, fingerprint
@@ -37,7 +37,7 @@ from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.solver import Lookahead, lookahead_length, search_lookahead
 from gamedyn_jax.progression.process.spec import Spec
 
-MAX_LEVEL_EFFECTS = 5_000
+MAX_LEVEL_EFFECTS, MAX_ATTEMPT_LEVELS = 5_000, 2_000
 NORMAL_DRAWS = 1_000
 
 
@@ -55,7 +55,9 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     devices: Devices = None,
 ) -> Model:
-    """Estimate the model. Classes come out in order of falling variance.
+    """Estimate the model: one of attempts if the panel has them, and else of completed levels.
+
+    Classes come out in order of rising skill, or of falling variance.
 
     Args:
         method: "mcmc" samples until every R-hat is at most 1.01 and every bulk ESS at least 400.
@@ -69,7 +71,7 @@ def fit(
         devices: Devices to divide the players among. Where they span several hosts, each host
             passes its own players, and all get the same model.
     """
-    spec = Spec() if spec is None else spec
+    spec = spec_for(panel, spec)
     workers = Workers.of(devices)
     _check_request(panel, spec, method, workers)
     seed = check_number("seed", seed, 0, 2**63, whole=True)
@@ -84,17 +86,21 @@ def fit(
         method,
         seed=seed,
         players=len(panel.players),
-        players_in_warmup=int((decision_counts(panel, spec) == 0).sum()),
+        players_in_warmup=int((evidence(panel, spec) == 0).sum()),
         decisions=int(decision_counts(panel, spec).sum()),
         priors={name: describe(prior) for name, prior in chosen.items()},
-        fingerprint=None if workers.spans_hosts else fingerprint(panel),
+        fingerprint=None if workers.spans_hosts else fingerprint(panel, spec),
     )
-    identity = {"data": [fingerprint(panel), points.tolist()], "spec": asdict(spec), "seed": seed}
+    identity = {
+        "data": [fingerprint(panel, spec), points.tolist()],
+        "spec": asdict(spec),
+        "seed": seed,
+    }
     identity |= {"priors": record.priors, "chains": budget.chains}
     run = Run(seed, budget, Checkpoint(checkpoint, "progression", identity, workers), progress)
     scheduled, panel = panel.points is not None, replace(panel, points=points)
     # Classes may trade places unless a prior tells them apart.
-    alike = all(name == "level_effects" or _same_for_all(p) for name, p in chosen.items())
+    alike = all(name not in spec.names or _same_for_all(p) for name, p in chosen.items())
     try:
         target = make_target(panel, spec.coarse, chosen, search_lookahead(spec, steps), workers)
         mode = find_mode(panel, target, run)
@@ -111,8 +117,8 @@ def fit(
         run.checkpoint.write()
 
     if alike:
-        order = diagnostics.variance_order(point, spec)
-        point, draws = (diagnostics.permuted(each, order) for each in (point, draws))
+        order = diagnostics.class_order(point, spec)
+        point, draws = (diagnostics.permuted(each, order, spec) for each in (point, draws))
         # The posterior has one such mode for each way to number classes of the same kind.
         copies = math.prod(map(math.factorial, Counter(spec.expectations).values()))
         record = replace(record, log_evidence=(record.log_evidence or 0) + math.log(copies))
@@ -124,8 +130,14 @@ def fit(
 
 
 def _check_request(panel: Panel, spec: Spec, method: str, workers: Workers) -> None:
-    check_panel(panel, spec)
     check_choice("method", method, ("mcmc", "map"))
+    if spec.attempts:
+        if panel.levels > MAX_ATTEMPT_LEVELS:
+            raise InputError(
+                f"A model of attempts is limited to {MAX_ATTEMPT_LEVELS:,} levels. Leave out the "
+                "later ones, and give levels= to match."
+            )
+        return
     after_warmup(panel, spec, np.ones(panel.levels))
     if not decision_counts(panel, spec).any():
         raise InputError(

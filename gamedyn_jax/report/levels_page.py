@@ -10,64 +10,54 @@ import pandas as pd
 
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.progression.analysis.design import Design
-from gamedyn_jax.progression.data.descriptives import level_table
+from gamedyn_jax.progression.analysis.easing import Easing, typical_pass_rate
+from gamedyn_jax.progression.data.descriptives import attempt_table, level_table
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.model import Model
-from gamedyn_jax.report import check_plots, page, progression_plots
-from gamedyn_jax.report.page import Picture, Section, listed, number, share
-from gamedyn_jax.report.progression_plots import UTILITY_TERMS
+from gamedyn_jax.report import check_plots, levels_advice, page, progression_plots
+from gamedyn_jax.report.page import Card, Picture, Section, number, share
 
 _SAMPLE = {"players": 5000, "rows": 50_000}
 """The most that the diagnostics solve."""
 _MOST_SEARCH = 4000
 """Classes times levels times look-ahead up to which a search for points takes a few seconds."""
 _MAX_CHANGE = 0.25
-_ENOUGH = 20
-"""Players, for a level's figures to be more than noise."""
-_MEANINGS = {
-    "gain": "What the level's play itself gives.",
-    "cost": "What the effort takes away.",
-    "accomplishment": "What passing the level is worth.",
-    "future": "What later levels and the ending are worth.",
-}
+_MISS = 0.03
+"""The error in survival beyond which the page warns before it advises."""
 
 
 def write_levels_report(
-    path: str | os.PathLike[str], panel: Panel, model: Model, design: Design | None = None
+    path: str | os.PathLike[str],
+    panel: Panel,
+    model: Model,
+    design: Design | Easing | None = None,
+    review: pd.DataFrame | None = None,
 ) -> None:
     """Write one self-contained HTML page on where and why the players of `panel` quit.
 
     Args:
-        design: A result of `model.optimize_points` to show. By default the page searches for one
-            that raises operations, where that is quick.
+        design: A result of `model.optimize_pass_rates` or `model.optimize_points` to show. By
+            default the page searches for one, where that is quick.
+        review: `model.level_review(panel)`, if you have it already.
     """
-    report = _Report(panel, model)
-    sections = [report.where(), report.why(), report.trust(), report.ideas(design), report.data()]
+    report = _Report(panel, model, model.level_review(panel) if review is None else review)
+    sections = [report.levels(), report.ideas(design), report.who(), report.trust(), report.data()]
     page.write(path, "Where and why players quit", report.headline(), report.cautions(), sections)
 
 
 class _Report:
     """One model's sections."""
 
-    def __init__(self, panel: Panel, model: Model) -> None:
-        self.panel, self.model, self.warmup = panel, model, model.spec.warmup
-        self.survival, self.levels = model.survival(panel), level_table(panel)
-        self.sample, self.summary = panel, model.summary()
-        chosen = page.sample(panel.completed, **_SAMPLE)
+    def __init__(self, panel: Panel, model: Model, review: pd.DataFrame) -> None:
+        self.panel, self.model, self.review = panel, model, review
+        self.warmup, self.attempts = model.spec.warmup, bool(model.spec.attempts)
+        self.survival, self.sample = model.survival(panel), panel
+        self.misses = (self.survival["predicted"] - self.survival["observed"]).fillna(0)
+        modelled = np.flatnonzero(panel.completed >= self.warmup)
+        chosen = modelled[page.sample(panel.completed[modelled], **_SAMPLE)]
         shared = all(np.ndim(value) == 1 for value in model.parameters.present().values())
-        if shared and len(chosen) < len(panel.players):
-            modelled = np.flatnonzero(panel.completed >= self.warmup)
-            chosen = modelled[page.sample(panel.completed[modelled], **_SAMPLE)]
+        if shared and len(chosen) < len(modelled):
             self.sample = replace(panel.select(chosen), points=model.points_for(panel))
-        self.levels["reached"] = self.levels["players"] + self.levels["quits"]
-        enough = min(_ENOUGH, self.levels["reached"].max())
-        known = self.levels[(self.levels["reached"] >= enough) & (self.levels["quits"] > 0)]
-        self.worst = known.nlargest(5, "attrition")
-
-    def _of_sample(self) -> str:
-        if self.sample is self.panel:
-            return "all players past the warm-up"
-        return f"{len(self.sample.players):,} players past the warm-up, chosen at random"
 
     def headline(self) -> str:
         panel = self.panel
@@ -86,135 +76,76 @@ class _Report:
         found = []
         if problem := self.model.record.problem:
             found.append(f"The fit has not converged, so do not rely on its figures. {problem}")
+        if self.misses.abs().max() > _MISS:
+            worst = self.survival.loc[self.misses.abs().idxmax()]
+            found.append(
+                f"The model misses the observed survival: it has {share(worst['predicted'])} of "
+                f"players complete level {worst['level']:,.0f}, where the data has "
+                f"{share(worst['observed'])}. The counts below hold, but take the causes and the "
+                "gains as rough."
+            )
         if (quits := int((self.panel.quit & (self.panel.completed >= self.warmup)).sum())) < 100:
             found.append(
-                f"Only {quits:,} players quit after the warm-up, which is little to learn from. "
-                "Treat every figure as rough."
+                f"Only {quits:,} players quit{' after the warm-up' * bool(self.warmup)}, which is "
+                "little to learn from. Treat every figure as rough."
             )
+        if self.panel.cleaning.get("levels counted from 0"):
+            found.append("The table counts levels from 0. Its level 0 is level 1 on this page.")
         return found
 
-    def where(self) -> Section:
-        attrition = partial(progression_plots.plot_attrition, self.levels)
-        survival = partial(progression_plots.plot_survival, self.survival)
-        pictures = [
-            Picture(attrition, "Counted in the data. Late levels rest on few players."),
-            Picture(survival, f"Who goes on, of the players who completed level {self.warmup}."),
-        ]
-        table = {
-            "Levels with the highest quit rate": self.worst["level"],
-            "Reached it": self.worst["reached"],
-            "Quit": self.worst["quits"],
-            "Quit rate": self.worst["attrition"].map(share),
-            "Operations to pass, on average": self.worst["operations"],
-        }
-        text = (
-            "To quit at a level is to complete the one before and never this one. Operations are "
-            "the effort that a level took, such as moves or clicks."
+    def levels(self) -> Section:
+        baseline = self.warmup + self.survival["predicted"].sum()
+        chosen = levels_advice.levels_that_matter(self.review, baseline)
+        known, marked = levels_advice.well_known(self.review), list(chosen["level"])
+        shown = f"on levels that {known['reached'].min():,} or more reached"
+        losses = partial(progression_plots.plot_level_review, known, marked)
+        pictures = [Picture(losses, f"Who quit, {shown}.")]
+        if self.attempts:
+            typical = typical_pass_rate(attempt_table(self.panel))
+            cards = [levels_advice.attempts_card(row, typical) for row in chosen.itertuples()]
+            rates = partial(progression_plots.plot_pass_rates, known, marked)
+            pictures.append(Picture(rates, f"The share of attempts that win, {shown}."))
+            text = (
+                "Gains are averages over everyone who starts the game, who can now be expected to "
+                f"complete {baseline:.1f} levels."
+            )
+        else:
+            operations = level_table(self.panel).set_index("level")["operations"]
+            cards = [levels_advice.effort_card(row, operations) for row in chosen.itertuples()]
+            text = (
+                "To quit at a level is to complete the one before and never this one. Operations "
+                "are the effort, such as moves or clicks. This model sees no lost attempts, so it "
+                "knows no pass rates. Gains are averages over those who complete level "
+                f"{self.warmup}, who can now be expected to complete {baseline:.1f} levels."
+            )
+        text += (
+            " They are the model's predictions, not the results of experiments: try a change on a "
+            "random part of your players first."
         )
-        tables = [pd.DataFrame(table)] if len(self.worst) else []
-        return Section("Where players quit", [text, pictures, *tables])
+        parts: list[Any] = [*cards, text] if cards else ["Too few players quit to name a level."]
+        return Section("The levels that matter", [*parts, pictures])
 
-    def _classes(self, utility: pd.DataFrame) -> pd.DataFrame:
-        """A row per class, with each player counted by their probability of belonging to it."""
-        sample, names = self.sample, range(self.model.spec.classes)
-        modelled = sample.completed >= self.warmup
-        weights = self.model.classes(sample)[[f"p_{name}" for name in names]][modelled]
-        terms = utility[["gain", "accomplishment", "future", "cost"]]
-        totals = terms.mul(utility["players"], axis=0).groupby(utility["class"]).sum()
-        means = totals.div(utility.groupby("class")["players"].sum(), axis=0).reindex(names)
-
-        def average(values: np.ndarray) -> np.ndarray:
-            return (weights.mul(values[modelled], axis=0).sum() / weights.sum()).to_numpy()
-
-        table = {
-            "Class": names,
-            "Players": [share(value) for value in weights.mean()],
-            "Levels completed": average(sample.completed),
-            "Finished": [share(value) for value in average(sample.finished)],
-        }
-        rounded = {UTILITY_TERMS[term].capitalize(): means[term].round(2) + 0.0 for term in terms}
-        return pd.DataFrame(table | rounded)
-
-    def why(self) -> Section:
-        utility = self.model.utility(self.sample)
-        survival = self.model.class_survival(self.sample)
-        steady = utility[utility["players"] >= min(_ENOUGH / 4, utility["players"].max())]
-        draw = progression_plots.plot_class_survival
-        pictures = [
-            Picture(partial(draw, survival), "How far each class gets, with 90% intervals."),
-            Picture(
-                partial(progression_plots.plot_utility, steady, "value"),
-                "The terms below taken together, with the level's own effect. At 0 half of the "
-                "players quit, at 1 a sixth, and at 2 one in forty.",
-            ),
-            *(
-                Picture(partial(progression_plots.plot_utility, steady, term), meaning)
-                for term, meaning in _MEANINGS.items()
-            ),
-        ]
-        text = (
-            "In the model, a player goes on when enjoyment, accomplishment and the pull of later "
-            "levels outweigh the cost of the effort. It sorts players into classes that weigh "
-            f"these differently. The figures are averages for {self._of_sample()}."
-        )
-        parts: list[Any] = [text, self._classes(utility), pictures]
-        own = self.summary[self.summary["class"] != "all"]
-        if len(weak := own[own["learned"] < 0.5]):
-            names = [f"{row['parameter']} (class {row['class']})" for _, row in weak.iterrows()]
+    def ideas(self, design: Design | Easing | None) -> Section:
+        found = design or self._search()
+        if isinstance(found, Easing):
+            parts = self._easing(found)
+        else:
+            parts = [found] if isinstance(found, str) else self._schedule(found)
+        opening = self.warmup or min(3, self.panel.levels)
+        if (early := (self.panel.quit & (self.panel.completed < opening)).mean()) >= 0.1:
+            text = f"Look at the opening: {share(early)} of players quit by level {opening}."
             parts.append(
-                "The data fixes the terms' sum better than the split between them, which leans on "
-                f"the model's starting assumptions. Least certain: {listed(names)}."
+                text + " That is the warm-up, which the model leaves out." * bool(self.warmup)
             )
-        return Section("Why they quit", parts)
+        return Section("What to try", parts)
 
-    def trust(self) -> Section:
-        survival, decisions = self.survival.dropna(), self.model.decisions(self.sample)
-        inside = survival["observed"].between(survival["low"] - 1e-9, survival["high"] + 1e-9)
-        gap = (survival["observed"] - survival["predicted"]).abs().max()
-        text = (
-            f"Predicted survival is within {number(round(100 * gap, 1))} percentage points of the "
-            f"observed at every level, and {inside.sum():,} of {len(inside):,} levels are inside "
-            "the 90% range. On the players that the model was fitted to, these checks are "
-            "in-sample and flatter it"
-        )
-        if self.model.spec.level_effects:
-            text += ": with an effect of its own for each level, it can follow almost any curve"
-        methods = {
-            "map": "The estimates are the posterior's mode, and their intervals are approximate.",
-            "mcmc": "The estimates are posterior means. The largest R-hat is "
-            f"{self.summary['r_hat'].max():.3f}, and the smallest effective sample is "
-            f"{self.summary['ess'].min():,.0f} draws.",
-            "given": "The parameters were given, not fitted, so intervals leave out their error.",
-        }
-        parts: list[Any] = [f"{text}.", methods[self.model.record.method]]
-        if len(decisions):
-            chance, quit = 1 - decisions["probability"], ~decisions["played"]
-            picture = Picture(
-                lambda ax: check_plots.plot_calibration(chance, quit, ax=ax),
-                "Did players quit as often as predicted? The dots should lie on the line.",
-            )
-            parts.append([picture])
-        return Section("How well the model fits", parts)
-
-    def _choke_points(self) -> str:
-        """Levels that lose players for reasons that the rest of the model does not hold."""
-        effects = self.summary[self.summary["parameter"].str.startswith("level_effects")]
-        effects = effects.assign(level=self.warmup + 1 + np.arange(len(effects)))
-        if len(found := effects[effects["high"] < 0].nsmallest(5, "mean")):
-            return (
-                f"Look at level{'s' * (len(found) > 1)} {listed(sorted(found['level']))}: more "
-                "players quit there than the effort and the game's trend explain. A bug, a "
-                "paywall or a natural place to stop can all do that."
-            )
-        if len(effects):
-            return "No level clearly loses more players than the effort and the trend explain."
-        return "Fit with level effects to find the levels that lose more players than they should."
-
-    def _search(self) -> Design | str:
-        """An optimised schedule, or why there is none."""
+    def _search(self) -> Design | Easing | str:
+        """An optimised change, or why there is none."""
         model, steps = self.model, self.panel.levels - self.warmup
         if not model.converged:
-            return "Once the fit converges, this page will suggest a schedule of points."
+            return "Once the fit converges, this page will suggest a change."
+        if self.attempts:
+            return model.optimize_pass_rates(self.panel)
         if model.spec.width * steps * model.lookahead_for(self.panel).length > _MOST_SEARCH:
             return "For a game of this size, run model.optimize_points to find a better schedule."
         try:
@@ -222,9 +153,26 @@ class _Report:
         except FitError as error:
             return str(error)
 
+    def _easing(self, easing: Easing) -> list[Any]:
+        effect = easing.effect[easing.effect["class"] == "all"].set_index("quantity")
+        if not easing.pass_rates or effect.loc[easing.objective, "relative"] < 0.005:
+            return ["No level is so much harder than the rest that easing it would gain much."]
+        plan, levels = easing.to_frame(), effect.loc["levels"]
+        points = 100 * (plan["pass_rate"] - plan["current"]).sum()
+        text = (
+            f"If pass rates can rise by {points:.0f} percentage points in all, the changes below "
+            f"give the most {easing.objective}. Together they gain "
+            f"{levels_advice.gain(levels['change'], levels['low'], levels['high'])}, or "
+            f"{share(levels['relative'], signed=True)}. Attempts per player change by "
+            f"{share(effect.loc['attempts', 'relative'], signed=True)}."
+        )
+        table = {"Level": plan["level"], "Pass rate now": plan["current"].map(share)}
+        return [text, pd.DataFrame(table | {"Ease to": plan["pass_rate"].map(share)})]
+
     def _schedule(self, design: Design) -> list[Any]:
         effect = design.effect[design.effect["class"] == "all"]
-        if (largest := design.to_frame()["relative"].abs().max()) < 0.005:
+        largest = design.to_frame()["relative"].abs().max()
+        if largest < 0.005 or effect["relative"].max() < 0.005:
             return ["The search found no schedule of points that does better than the current one."]
         text = (
             f"Move points between levels. The schedule below aims at the most {design.objective}, "
@@ -232,43 +180,110 @@ class _Report:
         )
         if self.panel.points is None and not self.model.scheduled:
             text += " No points were given, so they stand for a level's length in operations."
-        low, high = (effect[end] / effect["baseline"] for end in ("low", "high"))
         signed = partial(share, signed=True)
-        table = {
-            "Per player past the warm-up": effect["quantity"],
-            "Now": effect["baseline"],
-            "Optimised": effect["scenario"],
-            "Change": effect["relative"].map(signed),
-            "90% interval": low.map(signed) + " to " + high.map(signed),
+        facts = {
+            row.quantity.capitalize(): f"{number(row.baseline)} to {number(row.scenario)}, or "
+            f"{signed(row.relative)} (90% interval {signed(row.low / row.baseline)} to "
+            f"{signed(row.high / row.baseline)})."
+            for row in effect.itertuples()
         }
-        draw = progression_plots.plot_design
-        pictures = [
-            Picture(partial(draw, design, False), "The points that each level asks for."),
-            Picture(partial(draw, design, True), "Their running total."),
-        ]
-        return [text, pd.DataFrame(table), pictures]
+        draw = partial(progression_plots.plot_design, design, False)
+        pictures = [Picture(draw, "The points that each level asks for.")]
+        return [text, Card("Per player past the warm-up", facts), pictures]
 
-    def ideas(self, design: Design | None) -> Section:
-        parts: list[Any] = [
-            "These are the model's predictions, not the results of experiments. Try a change on a "
-            "random part of your players before you rely on it.",
-            self._choke_points(),
+    def who(self) -> Section:
+        """Each class by what its players did, each counted by their probability of being in it."""
+        panel = self.panel if self.attempts else self.sample
+        members, modelled = self.model.classes(panel), panel.completed >= self.warmup
+        cards = [
+            _class_card(panel, name, members[f"p_{name}"].to_numpy(), modelled, self.attempts)
+            for name in range(self.model.spec.classes)
         ]
-        if (early := (self.panel.quit & (self.panel.completed < self.warmup)).mean()) >= 0.05:
-            parts.append(
-                f"Look at the opening. {share(early)} of players quit by level {self.warmup}, in "
-                "the warm-up, which the model does not explain."
+        whom = "all players" if panel is self.panel else f"{len(panel.players):,} random players"
+        text = (
+            "The model sorts players into classes. These are the records of "
+            f"{whom}{' past the warm-up' * bool(self.warmup)}."
+        )
+        draw = partial(progression_plots.plot_class_survival, self.model.class_survival(panel))
+        picture = Picture(draw, "How far the model expects each class to get, with 90% intervals.")
+        return Section("Who the players are", [text, *cards, [picture]])
+
+    def trust(self) -> Section:
+        survival, decisions = self.survival.dropna(), self.model.decisions(self.sample)
+        inside = survival["observed"].between(survival["low"] - 1e-9, survival["high"] + 1e-9)
+        text = (
+            f"Predicted survival is within {np.ceil(1000 * self.misses.abs().max()) / 10:.1f} "
+            f"percentage points of the observed at every level, and {inside.sum():,} of "
+            f"{len(inside):,} levels are inside the 90% range. On the players that the model was "
+            "fitted to, these checks are in-sample and flatter it"
+        )
+        if self.model.spec.level_effects:
+            text += ": with an effect of its own for each level, it can follow almost any curve"
+        methods = {
+            "map": "The estimates are the posterior's mode, and their intervals are approximate.",
+            "mcmc": "The estimates are averages over the posterior.",
+            "given": "The parameters were given, not fitted, so intervals leave out their error.",
+        }
+        start = f"those who completed level {self.warmup}" if self.warmup else "all who start"
+        draw = partial(progression_plots.plot_survival, self.survival)
+        pictures = [Picture(draw, f"Who completes each level, of {start}.")]
+        if len(decisions):
+            chance, quit = 1 - decisions["probability"], ~decisions["played"]
+            pictures.append(
+                Picture(
+                    lambda ax: check_plots.plot_calibration(chance, quit, ax=ax),
+                    "Did players quit as often as predicted? The dots should lie on the line.",
+                )
             )
-        found = design or self._search()
-        parts += [found] if isinstance(found, str) else self._schedule(found)
-        return Section("What to try", parts)
+        parts = [f"{text}. {methods[self.model.record.method]}", pictures]
+        return Section("How well the model fits", parts)
 
     def data(self) -> Section:
-        early = int((self.panel.completed < self.warmup).sum())
+        if self.attempts:
+            text = "Every attempt counts, from level 1. A player who is still active has not quit."
+            return page.reading(self.panel.summary(), text)
         text = (
             f"Up to level {self.warmup}, the warm-up, players only form a view of their own skill. "
             "The model explains their decisions from then on."
         )
-        if early:
+        if early := int((self.panel.completed < self.warmup).sum()):
             text += f" It learns nothing from the {early:,} who did not get that far."
         return page.reading(self.panel.summary(), text)
+
+
+def _class_card(
+    panel: Panel, name: int, member: np.ndarray, modelled: np.ndarray, attempts: bool
+) -> Card:
+    def rate(top: np.ndarray, bottom: Any = 1) -> float:
+        counted = member * modelled
+        return float((counted * top).sum() / max((counted * bottom).sum(), 1e-12))
+
+    completed, facts = panel.completed, {}
+    reach = rate(completed) / max(completed[modelled].mean(), 1e-12)
+    title = (
+        "leave early" if reach < 0.85 else "go far" if reach > 1.15 else "go about as far as most"
+    )
+    facts["Progress"] = (
+        f"{rate(completed):,.1f} levels completed on average; {share(rate(panel.finished))} "
+        "finished the game."
+    )
+    if attempts:
+        stuck, tries = panel.losses.unfinished > 0, panel.attempts
+        facts["Winning"] = (
+            f"{share(rate(completed, tries))} of their attempts, on the levels they met."
+        )
+        facts["Quitting"] = (
+            f"After {share(rate(panel.quit & stuck, tries - completed))} of their losses, and "
+            f"{share(rate(panel.quit & ~stuck, completed))} of their wins."
+        )
+    else:
+        usual = replace(panel, points=None).schedule()[panel.level - 1]
+        effort = np.log(panel.operations / usual)
+        total, squares = (np.bincount(panel.owner, x, len(member)) for x in (effort, effort**2))
+        mean = rate(total, completed)
+        spread = np.sqrt(max(rate(squares, completed) - mean**2, 0))
+        facts["Effort"] = (
+            f"Typically {np.exp(mean):.2f} times a level's median operations, and mostly from "
+            f"{np.exp(mean - spread):.2f} to {np.exp(mean + spread):.2f} times."
+        )
+    return Card(f"Class {name}: the {share(member[modelled].mean())} who {title}", facts)

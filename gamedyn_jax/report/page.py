@@ -41,11 +41,18 @@ class Picture(NamedTuple):
         return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
+class Card(NamedTuple):
+    """A few labelled sentences about one thing, which a phone shows better than a table's row."""
+
+    heading: str
+    facts: dict[str, str]
+
+
 class Section(NamedTuple):
-    """A heading over paragraphs, tables and rows of pictures."""
+    """A heading over paragraphs, cards, tables and rows of pictures."""
 
     title: str
-    parts: Sequence[str | pd.DataFrame | list[Picture]]
+    parts: Sequence[str | Card | pd.DataFrame | list[Picture]]
 
 
 def number(value: Any) -> str:

@@ -3,7 +3,7 @@
 Figure numbers are those of Zhao, Yang, Shum and Dutta.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gamedyn_jax.progression.analysis.design import Design
 from gamedyn_jax.report import drawing
-from gamedyn_jax.report.drawing import BLUE, INK
+from gamedyn_jax.report.drawing import BLUE, INK, ORANGE
 
 UTILITY_TERMS = {
     "gain": "enjoyment of playing",
@@ -20,6 +20,7 @@ UTILITY_TERMS = {
     "accomplishment": "sense of accomplishment",
     "future": "pull of later levels",
     "level_effect": "the level's own effect",
+    "effort_effect": "effect of the effort so far",
     "value": "value of playing on",
 }
 _BELIEF_TERMS = {
@@ -48,6 +49,43 @@ def plot_attrition(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.stairs(table["attrition"], edges, fill=True, color=BLUE)
     drawing.percent(ax.yaxis)
     return drawing.finish(ax, "level", "quit, of those who reach it")
+
+
+def _mark(ax: Axes, table: pd.DataFrame, column: str, levels: Collection[int], up: bool) -> None:
+    """Write the numbers of `levels` above or below their values."""
+    for level, value in table.loc[table["level"].isin(levels), ["level", column]].to_numpy():
+        place = {"xytext": (0, 3 if up else -11), "textcoords": "offset points", "ha": "center"}
+        ax.annotate(f"{level:.0f}", (level, value), weight="bold", color=INK, **place)  # type: ignore[arg-type]
+
+
+def plot_level_review(
+    review: pd.DataFrame, marked: Collection[int] = (), ax: Axes | None = None
+) -> Axes:
+    """Who quits at each level, after a loss or untried, from `model.level_review`."""
+    drawing.columns(review, ["level", "reached", "quit_rate", "quit_untried"], "model.level_review")
+    ax, table = drawing.axes(ax), review.sort_values("level")
+    levels = np.arange(table["level"].min(), table["level"].max() + 1)
+    full, edges = table.set_index("level").reindex(levels), np.append(levels, levels[-1] + 1) - 0.5
+    ax.stairs(full["quit_rate"].fillna(0), edges, fill=True, color=BLUE, label="after a loss")
+    if (untried := full["quit_untried"] / full["reached"]).notna().any():
+        ax.stairs(untried.fillna(0), edges, fill=True, color=ORANGE, label="without trying it")
+    _mark(ax, table, "quit_rate", marked, up=True)
+    ax.margins(y=0.1)
+    drawing.percent(ax.yaxis)
+    return drawing.finish(ax, "level", "quit, of those who reach it")
+
+
+def plot_pass_rates(
+    review: pd.DataFrame, marked: Collection[int] = (), ax: Axes | None = None
+) -> Axes:
+    """Wins over attempts at each level, from `model.level_review` or `attempt_table`."""
+    drawing.columns(review, ["level", "pass_rate"], "model.level_review")
+    ax, table = drawing.axes(ax), review.sort_values("level")
+    ax.plot(table["level"], table["pass_rate"], ".-", color=BLUE, linewidth=0.7, markersize=4)
+    _mark(ax, table, "pass_rate", marked, up=False)
+    ax.set_ylim(0, 1.03)
+    drawing.percent(ax.yaxis)
+    return drawing.finish(ax, "level", "attempts that win")
 
 
 def plot_efficiency(efficiency: pd.DataFrame, ax: Axes | None = None) -> Axes:

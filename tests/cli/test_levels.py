@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -27,6 +29,28 @@ def test_levels_passes_its_options_on(run, home):
     written = pd.read_csv("out/decisions.csv")
     pd.testing.assert_frame_equal(written, model.decisions(panel), check_dtype=False)
     assert len(pd.read_csv("out/classes.csv")) == PLAYERS
+
+
+def test_a_table_of_attempts_gives_a_page_that_agrees_with_its_review(run, home):
+    progression.simulate_attempts().to_csv("tries.csv", index=False)
+    run(
+        "levels",
+        "tries.csv",
+        *["--completed", "won", "--levels", "30", "--method", "map", "--out", "out"],
+    )
+    review = pd.read_csv("out/level_review.csv").set_index("level")
+    text = re.sub(r"\s+", " ", re.sub(r"<[^>]*>", " ", (home / "out/report.html").read_text()))
+    named = dict(re.findall(r"Level (\d+): (.*?) Players lost", text))
+    assert 3 <= len(named) <= 5 and set(list(named)[:2]) == {"12", "20"}
+    assert (named["12"], named["20"]) == ("too hard", "loses players, but not by being hard")
+    wall = review.loc[12]
+    for phrase in (
+        f"{wall.quit:,.0f} of the {wall.reached:,.0f} who reached it",
+        f"{wall.pass_rate:.0%} of attempts win",
+        f"{wall.gain_if_eased:+.2f} levels per player (90% interval {wall.low:+.2f} to ",
+    ):
+        assert phrase in text
+    assert "misses the observed" not in text
 
 
 @pytest.mark.parametrize(

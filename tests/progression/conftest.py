@@ -38,3 +38,8 @@ def true_model():
 @pytest.fixture(scope="session")
 def map_model(level_panel):
     return progression.fit(level_panel, Spec(level_effects=False), method="map")
+
+
+@pytest.fixture(scope="session")
+def attempt_panel():
+    return progression.read_panel(progression.simulate_attempts(), completed="won", levels=30)

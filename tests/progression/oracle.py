@@ -19,7 +19,8 @@ def panel_of(histories, points, active=None):
 
 
 def one_class(parameters, index):
-    fields = parameters._replace(level_effects=None).present()
+    fields = parameters._replace(level_effects=None, effort_effects=None, typical_efficiency=None)
+    fields = fields.present()
     return {name: np.asarray(value, float)[index] for name, value in fields.items()}
 
 
@@ -84,6 +85,15 @@ def play_value(own, kind, spec, points, level, state, nodes=7):
     return value + spec.discount * weights @ worth(np.array(following))
 
 
+def effort_effect(parameters, efficiency, spec):
+    """The first belief counts as a level like the first, of its own weight and of variance 1."""
+    weights = np.append(spec.belief_weight, np.ones(len(efficiency)))
+    past = np.append(efficiency[0], efficiency) - parameters.typical_efficiency[0]
+    mean = np.average(past, weights=weights)
+    spread = np.sqrt((spec.belief_weight + weights @ (past - mean) ** 2) / weights.sum())
+    return np.dot(parameters.effort_effects, [past[-1], mean, spread])
+
+
 def history_terms(parameters, spec, panel, player):
     """`(classes, decisions)` values of playing, and log densities of the levels' efficiencies."""
     operations = panel.operations[panel.offsets[player] : panel.offsets[player + 1]]
@@ -97,6 +107,8 @@ def history_terms(parameters, spec, panel, player):
             values[index, column] = play_value(own, kind, spec, panel.points, level, state)
             if spec.level_effects and parameters.level_effects is not None:
                 values[index, column] += parameters.level_effects[column]
+            if "effort_effects" in spec.common and parameters.effort_effects is not None:
+                values[index, column] += effort_effect(parameters, efficiency[: level - 1], spec)
             if level <= len(operations):
                 mean = own["baseline"] + own["persistence"] * efficiency[level - 2]
                 spread = np.sqrt(own["variance"])

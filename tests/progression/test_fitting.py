@@ -91,7 +91,7 @@ def test_compare_prefers_two_classes_to_one(posterior, map_model, one_class, lev
     assert table.index[-1] == "one"
     assert table.difference["one"] > 4 * table.difference_error["one"] > 0
     assert table.log_evidence["two"] > table.log_evidence["one"] + 30
-    assert list(table.parameters[["one", "two"]]) == [11 + 21, 23]
+    assert list(table.parameters[["one", "two"]]) == [11 + 4 + 21, 23]
     np.testing.assert_allclose(table[["dic", "waic"]].sub(table.loo, axis=0), 0, atol=15)
     other = progression.compare({"two": map_model}, progression.example_panel(seed=1))
     assert other.log_evidence.isna().all()

@@ -54,5 +54,7 @@ def test_a_progression_model_gives_what_it_gave():
     for name, values in found.items():
         np.testing.assert_allclose(values, expected[name], rtol=1e-3, atol=1e-3, err_msg=name)
     np.testing.assert_allclose(model.survival(panel)["predicted"], expected["survival"], atol=0.01)
-    quits = (1 - model.decisions(panel)["probability"]).sum()
-    assert quits == pytest.approx(expected["quits"], rel=0.03)
+    # 0.1.0 averaged over the normal approximation, which predicted too many quits.
+    table = model.decisions(panel)
+    quits, seen = (1 - table["probability"]).sum(), (~table["played"]).sum()
+    assert abs(quits - seen) < min(abs(expected["quits"] - seen), 0.02 * seen)

@@ -144,13 +144,15 @@ def test_the_levels_page_finds_a_planted_choke_point(levels):
     path, panel, _ = levels
     text, completed = words(path), panel.completed
     reached, quit = (completed >= 5).sum(), (completed == 5).sum()
-    assert f"on average 6 {reached} {quit} {quit / reached:.0%} " in text
-    assert "Look at level 6:" in text
+    assert (
+        f"matter Level 6: loses more than its neighbours Players lost. {quit} of the {reached} who "
+        f"reached it ({quit / reached:.0%})"
+    ) in text
     assert (
         f"Half of those who quit were gone by level {np.median(completed[panel.quit]) + 1:.0f}"
         in text
     )
-    assert float(re.search(r"operations \d+ \d+ \+(\d+)", text)[1]) > 3
+    assert float(re.search(r"Operations\. \d+ to \d+, or \+(\d+)", text)[1]) > 3
     for phrase in ("in-sample", "not the results of experiments", "given, not fitted"):
         assert phrase in text
     assert "converged" not in text + " ".join(drawn(path))
@@ -162,9 +164,17 @@ def test_a_fit_that_has_not_converged_says_so_and_suggests_no_points(levels, tmp
     stopped = replace(model, record=Record("map", problem="The search ran out of steps."))
     report.write_levels_report(path := tmp_path / "levels.html", panel, stopped)
     assert "do not rely on its figures. The search ran out of steps." in words(path)
-    assert "560 players past the warm-up, chosen at random" in words(path)
+    assert "560 random players past the warm-up" in words(path)
     assert "Move points" not in words(path)
-    assert sum("has not converged" in picture for picture in drawn(path)) == 7
+    assert sum("has not converged" in picture for picture in drawn(path)) == 2
+
+
+def test_a_model_that_misses_the_survival_says_so_before_it_advises(tmp_path):
+    panel = progression.read_panel(progression.simulate_attempts(), completed="won", levels=30)
+    wrong = progression.EXAMPLE_GAME._replace(level_effects=None)
+    model = progression.Model.from_parameters(wrong, progression.Spec())
+    report.write_levels_report(path := tmp_path / "levels.html", panel, model)
+    assert 0 < words(path).find("misses the observed survival") < words(path).find("Level 12")
 
 
 def test_samples_respect_both_limits():

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.progression.data.packing import decision_counts
+from gamedyn_jax.progression.data.packing import evidence
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.bayes import log_likelihood
 from gamedyn_jax.progression.inference.estimate import Estimate, fingerprint
@@ -64,10 +64,13 @@ def compare(models: Mapping[str, Estimate], panel: Panel) -> pd.DataFrame:
     if not all(isinstance(model, Estimate) for model in models.values()):
         raise InputError("compare takes progression models, as `fit` returns them.")
     if len({model.spec.warmup for model in models.values()}) > 1:
-        raise InputError("Models with different warm-ups explain different data. Use one warmup.")
+        raise InputError(
+            "Models with different warm-ups, or of attempts and of completed levels, explain "
+            "different data. Use one warmup, and one kind."
+        )
     rows, held_out = [], []
     for name, model in models.items():
-        modelled = decision_counts(panel, model.spec) > 0
+        modelled = evidence(panel, model.spec) > 0
         at_mode, terms = (part[..., modelled] for part in pointwise(model, panel))
         waic = -2 * (special.logsumexp(terms, axis=0) - np.log(len(terms)) - terms.var(0))
         loo, tails = leave_one_out(terms)
@@ -79,7 +82,7 @@ def compare(models: Mapping[str, Estimate], panel: Panel) -> pd.DataFrame:
             "loo": -2 * loo,
         }.items():
             row |= {key: values.sum(), f"{key}_error": _error(values)}
-        own = model.record.fingerprint == fingerprint(panel)
+        own = model.record.fingerprint == fingerprint(panel, model.spec)
         row["log_evidence"] = model.record.log_evidence if own else np.nan
         row["high_k"] = int((~(tails <= MAX_PARETO_K)).sum())
         rows.append(row | {"method": model.record.method, "converged": not model.record.problem})

@@ -12,11 +12,12 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import optimize
 
-from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import FitError, InputError
 from gamedyn_jax.core.limits import check_choice, check_number
 from gamedyn_jax.core.progress import progress_bar
+from gamedyn_jax.progression.analysis.changes import Proposal, change_table, review_table
 from gamedyn_jax.progression.analysis.prospects import Simulator
+from gamedyn_jax.progression.data.descriptives import quit_table
 from gamedyn_jax.progression.data.panel import Panel, checked_points
 from gamedyn_jax.progression.inference.estimate import Estimate, interval
 from gamedyn_jax.progression.process.parameters import Parameters
@@ -27,6 +28,8 @@ from gamedyn_jax.progression.process.spec import Spec
 QUANTITIES = ("levels", "operations")
 COUNTS = ("completed", "paper")
 MAX_OPTIMIZED_LEVELS = 2_000
+# Each level of a review takes a simulation of its own.
+REVIEWED_LEVELS, SHORTER = 5, 0.25
 
 
 def _counted(found: Outcomes, count: str, warmup: Any) -> Any:
@@ -74,28 +77,43 @@ def what_if(
                 _counted(simulator.run(parameters, cohort, schedule, change), count, warmup)
                 for schedule, change, warmup in scenarios
             ]
-        ).reshape(2, -1)
+        )
 
-    (baseline, scenario), draws = simulator.posterior(before_and_after, 32)
-    names = [*range(estimate.spec.classes), "all"]
-    change = scenario - baseline
-    # The delta method knows nothing of how many levels there are.
-    draws = draws.clip(0, np.tile([panel.levels, np.inf], len(names)))
-    frame = pd.DataFrame(
-        [(name, quantity) for name in names for quantity in QUANTITIES],
-        columns=["class", "quantity"],
-    )
-    return frame.assign(
-        baseline=baseline,
-        scenario=scenario,
-        change=change,
-        **interval(draws[:, 1] - draws[:, 0], change),
-        relative=change / np.maximum(baseline, 1e-300),
-    )
+    centre, draws = simulator.posterior(before_and_after, 32)
+    return change_table(QUANTITIES, centre, draws, panel.levels)
+
+
+def level_review(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
+    """What making a level a quarter shorter gains, for those that lose the most players."""
+    simulator, counts = Simulator(estimate, panel, seed), quit_table(panel)
+    modelled = counts.iloc[estimate.spec.warmup :]
+    excess = modelled["quit"] - modelled["reached"] * modelled["quit_rate_nearby"].fillna(0)
+    chosen = excess.nlargest(REVIEWED_LEVELS).index.to_numpy()
+    steps = chosen - estimate.spec.warmup
+    shortened = np.arange(panel.levels) == np.append(-1, chosen)[:, None]
+
+    def gains(parameters: Parameters, cohort: Cohort) -> np.ndarray:
+        """Levels gained, and the share of the level's own quits that are spared."""
+        now, *eased = (
+            np.append(1, simulator.run(parameters, cohort, points).survival[-1].astype(float))
+            for points in simulator.points * (1 - SHORTER * shortened)
+        )
+        before, after = (
+            1 - each[..., 1:] / (each[..., :-1] + 1e-30) for each in (now, np.array(eased))
+        )
+        spared = 1 - after[np.arange(len(steps)), steps] / np.maximum(before[steps], 1e-6)
+        return np.stack([(eased - now).sum(1), spared])
+
+    (gain, spared), draws = simulator.posterior(gains, 4, most_draws=40)
+    found = {
+        "lost_to_difficulty": spared.clip(0, 1) * counts["quit"][chosen],
+        "gain_if_eased": gain,
+    }
+    return review_table(panel, pd.DataFrame(found | interval(draws[:, 0], gain), index=chosen))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Proposal):
     """An optimised points schedule.
 
     Attributes:
@@ -116,18 +134,8 @@ class Design:
         frame = frame.assign(points=self.points, relative=self.points / self.current - 1)
         return frame.assign(converged=False) if self.problem else frame
 
-    def _facts(self) -> dict[str, object]:
-        facts: dict[str, object] = {"warning": self.problem} if self.problem else {}
-        for row in self.effect[self.effect["class"] == "all"].itertuples():
-            change = f"{row.baseline:,.2f} to {row.scenario:,.2f} ({row.relative:+.1%})"
-            facts[f"{row.quantity} per player"] = change
-        return facts
-
-    def __repr__(self) -> str:
-        return as_text(f"Points that maximise {self.objective}", self._facts())
-
-    def _repr_html_(self) -> str:
-        return as_html(f"Points that maximise {self.objective}", self._facts())
+    def _heading(self) -> tuple[str, dict[str, object]]:
+        return f"Points that maximise {self.objective}", {}
 
 
 @partial(jax.jit, static_argnames=("lookahead", "count", "quantities"))

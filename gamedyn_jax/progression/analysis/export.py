@@ -7,7 +7,7 @@ import numpy as np
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.posterior import Pointwise, datatree
-from gamedyn_jax.progression.data.packing import decision_counts
+from gamedyn_jax.progression.data.packing import evidence
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.bayes import log_likelihood
 from gamedyn_jax.progression.inference.estimate import Estimate
@@ -21,17 +21,19 @@ def to_datatree(estimate: Estimate, panel: Panel | None, thin: int) -> "xarray.D
     if estimate.draws is None or estimate.record.method != "mcmc":
         raise InputError('Only a posterior can be exported. Fit with method="mcmc".')
     spec, draws = estimate.spec, jax.tree.map(lambda value: value[:, ::thin], estimate.draws)
-    coords = {"class": np.arange(spec.classes)}
-    if draws.level_effects is not None:
-        coords["level"] = spec.warmup + 1 + np.arange(draws.level_effects.shape[-1])
-    variables = {
-        name: (["level" if name == "level_effects" else "class"], value)
-        for name, value in draws.present().items()
-        if name != "share" or spec.classes > 1
-    }
+    coords, variables = {"class": np.arange(spec.classes)}, {}
+    for name, value in draws.present().items():
+        if name in spec.names:
+            if name != "share" or spec.classes > 1:
+                variables[name] = ["class"], value
+        elif (entries := spec.entries(name, draws.steps)) != [None]:
+            axis = "level" if name in spec.by_level else "from_level" if spec.attempts else "effort"
+            coords[axis], variables[name] = np.array(entries), ([axis], value)
+        else:
+            variables[name] = [], value[..., 0]
     pointwise = None
     if panel is not None:
-        points, modelled = estimate.points_for(panel), decision_counts(panel, spec) > 0
+        points, modelled = estimate.points_for(panel), evidence(panel, spec) > 0
 
         def terms(chain: int, draw: int) -> np.ndarray:
             parameters = jax.tree.map(lambda value: value[chain, draw], draws)

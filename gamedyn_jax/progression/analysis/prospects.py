@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gamedyn_jax.progression.analysis.summaries import class_labels, memberships
+from gamedyn_jax.progression.analysis.summaries import memberships
 from gamedyn_jax.progression.data.cohorts import (
     after_warmup,
     make_cohort,
@@ -62,7 +62,9 @@ class Simulator:
         )
         return jax.device_get(found)
 
-    def posterior(self, function: Callable[[Parameters, Cohort], Any], batches: int) -> Any:
+    def posterior(
+        self, function: Callable[[Parameters, Cohort], Any], batches: int, most_draws: int = 100
+    ) -> Any:
         """The expectation of `function`, and its value by posterior draw.
 
         Many batches fix the value at the mode; draws share one batch and add their departures.
@@ -70,7 +72,7 @@ class Simulator:
         cohorts = self.cohorts(int(np.clip(self.affordable, 4, batches)))
         values = [function(self.estimate.parameters, cohort) for cohort in cohorts]
         centre = jax.tree.map(lambda *rows: np.mean(rows, axis=0, dtype=float), *values)
-        count = int(np.clip(self.affordable, 20, 100))
+        count = int(np.clip(self.affordable, 20, most_draws))
         departures = self.estimate.deviations(lambda draw: function(draw, cohorts[0]), count)
         draws = jax.tree.map(np.add, centre, departures)
         if self.estimate.record.method == "mcmc":
@@ -78,29 +80,33 @@ class Simulator:
         return centre, draws
 
 
+def survival_table(
+    panel: Panel, warmup: int, predicted: np.ndarray, draws: np.ndarray, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Observed and predicted survival, with the range that a panel of this size would show."""
+    players, predicted = (panel.completed >= warmup).sum(), predicted.clip(0, 1)
+    replicas = rng.binomial(players, np.resize(draws.clip(0, 1), (1000, len(predicted)))) / players
+    return observed_survival(panel, warmup).assign(
+        predicted=predicted, **interval(replicas, predicted)
+    )
+
+
 def survival(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
-    """Figure 2a, with the range that a panel of this size would show."""
+    """Figure 2a."""
     simulator = Simulator(estimate, panel, seed)
     predicted, draws = simulator.posterior(
         lambda parameters, cohort: simulator.run(parameters, cohort).survival[-1], 16
     )
-    players, predicted = len(simulator.survivors.players), predicted.clip(0, 1)
-    replicas = simulator.rng.binomial(players, np.resize(draws.clip(0, 1), (1000, len(predicted))))
-    observed = observed_survival(panel, estimate.spec.warmup)
-    return observed.assign(predicted=predicted, **interval(replicas / players, predicted))
+    return survival_table(panel, estimate.spec.warmup, predicted, draws, simulator.rng)
 
 
-def class_survival(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
-    """Figure 2b."""
+def class_survival(estimate: Estimate, panel: Panel, seed: int) -> dict[str, np.ndarray]:
+    """Figure 2b: `(steps, classes)` predicted, low and high."""
     simulator = Simulator(estimate, panel, seed)
     predicted, draws = simulator.posterior(
         lambda parameters, cohort: simulator.run(parameters, cohort).survival[:-1].T, 16
     )
-    bounds = interval(draws.clip(0, 1), predicted := predicted.clip(0, 1))
-    return pd.DataFrame(
-        class_labels(estimate.spec, panel)
-        | {name: values.ravel() for name, values in ({"predicted": predicted} | bounds).items()}
-    )
+    return {"predicted": predicted.clip(0, 1)} | interval(draws.clip(0, 1), predicted.clip(0, 1))
 
 
 def outlook(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:

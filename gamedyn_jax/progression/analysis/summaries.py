@@ -18,8 +18,9 @@ from gamedyn_jax.progression.process.beliefs import Beliefs, coefficients, predi
 from gamedyn_jax.progression.process.likelihood import (
     Data,
     decision_values,
+    effort_effect,
     joint_from_values,
-    with_level_effects,
+    level_effect,
 )
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.solver import Lookahead, present_flow, tastes_of
@@ -63,15 +64,13 @@ def _average(estimate: Estimate, panel: Panel, function: Callable[[Parameters], 
     return sum(map(function, draws)) / len(draws)
 
 
-def classes(estimate: Estimate, panel: Panel) -> pd.DataFrame:
-    """Each player's likeliest class, its probability, and the probability of every class."""
+def mean_memberships(estimate: Estimate, panel: Panel) -> np.ndarray:
+    """`memberships`, averaged over the posterior."""
     spec, lookahead = estimate.spec, estimate.lookahead_for(panel)
     data = pack(panel, spec, estimate.points_for(panel))
-    weights = _average(
+    return _average(
         estimate, panel, lambda draw: memberships(draw, data, spec, lookahead, len(panel.players))
     )
-    frame = {"player": panel.players, "class": weights.argmax(0), "probability": weights.max(0)}
-    return pd.DataFrame(frame | {f"p_{index}": row for index, row in enumerate(weights)})
 
 
 def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
@@ -121,11 +120,12 @@ def _terms(parameters: Parameters, data: Data, spec: Spec, values: Array) -> dic
     # With beliefs held, Delta is proportional to sigma: d/dDelta = (2 sigma^2 / Delta) d/dsigma^2.
     flow, change = jax.jvp(flow_at, (parameters.variance,), (2 * parameters.variance,))
     variance = tastes_of(parameters, spec, data.player)["variance"]
-    effects = with_level_effects(jnp.zeros_like(values), parameters, data.states.step)
+    level, effort = level_effect(parameters, data.states), effort_effect(parameters, data.states)
     slope = change.total / jnp.sqrt(variance * predict(data.states.beliefs)[1])
     return flow._asdict() | {
-        "future": values - effects - flow.total,
-        "level_effect": effects,
+        "future": values - level - effort - flow.total,
+        "level_effect": level,
+        "effort_effect": effort,
         "value": values,
         "slope": slope,
         "seeking": 1.0 * (slope > 0),
@@ -170,8 +170,8 @@ def _utility_table(estimate: Estimate, panel: Panel, columns: list[str]) -> pd.D
 
 
 def utility(estimate: Estimate, panel: Panel) -> pd.DataFrame:
-    """Figure 3: `value = gain - cost + accomplishment + future + level_effect`."""
-    columns = ["gain", "cost", "accomplishment", "future", "level_effect", "value"]
+    """Figure 3: `value = gain - cost + accomplishment + future + level_effect + effort_effect`."""
+    columns = ["gain", "cost", "accomplishment", "future", "level_effect", "effort_effect", "value"]
     return _utility_table(estimate, panel, columns)
 
 

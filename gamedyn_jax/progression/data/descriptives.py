@@ -23,6 +23,43 @@ def _attrition(panel: Panel) -> pd.DataFrame:
     return frame.assign(attrition=frame["quits"] / (frame["quits"] + frame["players"]))
 
 
+def attempt_table(panel: Panel) -> pd.DataFrame:
+    """By level: reached, attempts, wins, pass_rate, quit_after_loss and quit_untried.
+
+    A player reaches a level by winning the one before. The pass rate is wins over attempts.
+    """
+    losses, index, stuck = panel.losses, panel.level - 1, ~panel.finished
+
+    def on_last_level(values: np.ndarray) -> np.ndarray:
+        return np.bincount(panel.completed[stuck], values[stuck], panel.levels).astype(int)
+
+    wins = np.bincount(index, minlength=panel.levels)
+    attempts = wins + np.bincount(index, losses.completed, panel.levels).astype(int)
+    attempts += on_last_level(losses.unfinished)
+    return pd.DataFrame(
+        {
+            "level": np.arange(1, panel.levels + 1),
+            "reached": np.append(len(panel.players), wins[:-1]),
+            "attempts": attempts,
+            "wins": wins,
+            "pass_rate": wins / np.where(attempts, attempts, np.nan),
+            "quit_after_loss": on_last_level(panel.quit & (losses.unfinished > 0)),
+            "quit_untried": on_last_level(panel.quit & (losses.unfinished == 0)),
+        }
+    )
+
+
+def quit_table(panel: Panel) -> pd.DataFrame:
+    """By level: reached, quit, quit_rate, and the median rate of the three levels on each side."""
+    table = _attrition(panel)
+    reached = np.append(len(panel.players), table["players"][:-1])
+    rate = table["quits"] / np.where(reached, reached, np.nan)
+    nearby = pd.concat([rate.shift(by) for by in (-3, -2, -1, 1, 2, 3)], axis=1).median(axis=1)
+    return table[["level"]].assign(
+        reached=reached, quit=table["quits"], quit_rate=rate, quit_rate_nearby=nearby
+    )
+
+
 def observed_survival(panel: Panel, warmup: int) -> pd.DataFrame:
     """Of those who completed the warm-up, the share who complete each level (Kaplan-Meier).
 

@@ -9,6 +9,7 @@ import numpy as np
 from gamedyn_jax.core.devices import bucket
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.process.attempts import Visits
 from gamedyn_jax.progression.process.beliefs import Beliefs, first_beliefs, observe
 from gamedyn_jax.progression.process.likelihood import Data, Moments
 from gamedyn_jax.progression.process.parameters import Parameters
@@ -30,11 +31,22 @@ def check_panel(panel: object, spec: object) -> None:
         raise InputError(f"Expected a Panel, not {type(panel).__name__}. Use read_panel first.")
     if not isinstance(spec, Spec):
         raise InputError(f"Expected a progression.Spec, not {type(spec).__name__}.")
+    if spec.attempts:
+        panel.losses  # noqa: B018
     if spec.warmup >= panel.levels:
         raise InputError(
             f"A warm-up of {spec.warmup} levels leaves nothing of a {panel.levels}-level game. "
             "Give Spec a smaller warmup."
         )
+
+
+def spec_for(panel: Panel, spec: Spec | None) -> Spec:
+    """The spec under which to fit `panel`, checked: one of attempts if that is open and it can."""
+    spec = Spec() if spec is None else spec
+    if isinstance(panel, Panel) and isinstance(spec, Spec):
+        spec = spec.given(attempts=panel.lost is not None)
+    check_panel(panel, spec)
+    return spec
 
 
 def log_efficiency(panel: Panel, points: np.ndarray) -> np.ndarray:
@@ -60,7 +72,14 @@ def survivors_by_level(panel: Panel, spec: Spec, points: np.ndarray) -> Iterator
 
 def decision_counts(panel: Panel, spec: Spec) -> np.ndarray:
     """`(players,)` play-or-quit decisions after the warm-up."""
+    if spec.attempts:
+        return np.maximum(panel.attempts - 1 + panel.quit, 0)
     return np.where(panel.completed >= spec.warmup, panel.completed - spec.warmup + panel.quit, 0)
+
+
+def evidence(panel: Panel, spec: Spec) -> np.ndarray:
+    """`(players,)` how much each player tells the model: their decisions, or their attempts."""
+    return panel.attempts if spec.attempts else decision_counts(panel, spec)
 
 
 def efficiency_moments(panel: Panel, spec: Spec, points: np.ndarray) -> Moments:
@@ -93,6 +112,11 @@ def blank_states(size: int, spec: Spec, points: np.ndarray) -> States:
     )
 
 
+def packed_size(panel: Panel, spec: Spec) -> tuple[int, int]:
+    """The players and the decisions that `pack` makes room for."""
+    return bucket(len(panel.players)), padded_size(int(decision_counts(panel, spec).sum()))
+
+
 def pack(
     panel: Panel,
     spec: Spec,
@@ -105,10 +129,7 @@ def pack(
     """
     check_panel(panel, spec)
     points = panel.schedule() if points is None else points
-    room, decisions = size or (
-        bucket(len(panel.players)),
-        padded_size(int(decision_counts(panel, spec).sum())),
-    )
+    room, decisions = size or packed_size(panel, spec)
     states = blank_states(decisions, spec, points)
     player, played = np.full(decisions, room, np.int32), np.zeros(decisions, bool)
     completed, quit, filled = panel.completed, panel.quit, 0
@@ -122,15 +143,17 @@ def pack(
             packed[0, rows] = field[decides]
     moments = np.zeros((len(Moments._fields), room), states.log_points.dtype)
     moments[:, : len(panel.players)] = efficiency_moments(panel, spec, points)
-    return Data(states, player, played, Moments(*moments))
+    return Data(
+        states, player, played, Moments(*moments), np.bincount(player, minlength=room)[:room] > 0
+    )
 
 
-def pad_players(parameters: Parameters, data: Data) -> Parameters:
+def pad_players(parameters: Parameters, data: Data | Visits) -> Parameters:
     """Parameters that vary by player, with rows for the padding of `data`."""
 
     def pad(value: Any) -> Any:
         if value.ndim == 1:
             return value
-        return value[np.minimum(np.arange(len(data.moments.count)), len(value) - 1)]
+        return value[np.minimum(np.arange(len(data.present)), len(value) - 1)]
 
     return jax.tree.map(pad, parameters)

@@ -1,6 +1,7 @@
-"""The operations that each player spent on each completed level."""
+"""The operations, and the attempts, that each player spent on each level."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -31,6 +32,13 @@ def checked_points(points: ArrayLike, levels: int | None = None) -> np.ndarray:
     return schedule
 
 
+class Losses(NamedTuple):
+    """Lost attempts: on each entry of `operations`, and on each player's unfinished level."""
+
+    completed: np.ndarray
+    unfinished: np.ndarray
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True, eq=False, repr=False)
 class Panel:
@@ -47,6 +55,7 @@ class Panel:
         levels: The game's length.
         active: `(players,)` booleans, true for those who have not quit yet.
         cleaning: How often each reading rule applied.
+        lost: The attempts that were lost, in a panel that was read with `completed`.
     """
 
     players: np.ndarray
@@ -56,6 +65,7 @@ class Panel:
     levels: int
     active: np.ndarray
     cleaning: dict[str, int] = field(default_factory=dict)
+    lost: Losses | None = None
 
     def __post_init__(self) -> None:
         check_count("levels", self.levels)
@@ -98,6 +108,22 @@ class Panel:
         """The level, from 1, for each entry of `operations`."""
         return np.arange(len(self)) - np.repeat(self.offsets[:-1], self.completed) + 1
 
+    @property
+    def losses(self) -> Losses:
+        """`lost`, for those who cannot do without it."""
+        if self.lost is None:
+            raise InputError(
+                "This needs won and lost attempts, but the panel has only completed levels. "
+                "Read a table of attempts with read_panel(..., completed=)."
+            )
+        return self.lost
+
+    @property
+    def attempts(self) -> np.ndarray:
+        """`(players,)` attempts made, won or lost."""
+        lost = np.bincount(self.owner, self.losses.completed, len(self.players)).astype(int)
+        return self.completed + lost + self.losses.unfinished
+
     def schedule(self) -> np.ndarray:
         """`points`, or else each level's median operations (the last known, past everyone)."""
         if self.points is not None:
@@ -117,10 +143,11 @@ class Panel:
             offsets=offsets,
             operations=self.operations[rows],
             active=self.active[index],
+            lost=self.lost and Losses(self.lost.completed[rows], self.lost.unfinished[index]),
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per completed level: player, level, operations, active and, if known, points."""
+        """By completed level: player, level, operations, active; any attempts and points."""
         owner, level = self.owner, self.level
         frame = pd.DataFrame(
             {
@@ -130,6 +157,8 @@ class Panel:
                 "active": self.active[owner],
             }
         )
+        if self.lost:
+            frame["attempts"] = self.lost.completed + 1
         return frame if self.points is None else frame.assign(points=self.points[level - 1])
 
     def summary(self) -> pd.Series:
@@ -143,6 +172,8 @@ class Panel:
             "still active": (self.active & ~self.finished).sum(),
             "finished": self.finished.sum(),
         }
+        if self.lost:
+            counts["attempts"] = self.attempts.sum()
         return pd.Series(counts | self.cleaning, name="count", dtype="int64")
 
     def __repr__(self) -> str:

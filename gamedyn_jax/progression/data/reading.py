@@ -10,7 +10,7 @@ from gamedyn_jax.core.columns import read_flags, read_ids, read_numbers
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
 from gamedyn_jax.core.tables import Table, read_table
-from gamedyn_jax.progression.data.panel import Panel, checked_points
+from gamedyn_jax.progression.data.panel import Losses, Panel, checked_points
 
 _ATTEMPT_SHARE = 0.05  # of levels played with several different rows, in a log of attempts
 _FILL = "Fill them in or remove the rows."
@@ -39,7 +39,8 @@ def read_panel(
         points: What each level requires: a column, one number per level, or None.
         levels: The game's length, unless `points` has one number per level.
         active: A column that is true for players who have not quit yet.
-        completed: A column that is true for attempts that passed the level.
+        completed: A column that is true for attempts that passed the level. The panel then keeps
+            the losses, also on a level that was never passed, and needs no column of operations.
         attempts: Whether rows are attempts, so that identical ones are not duplicates. By default
             they are if `completed` is given, or if 5% of the levels played have differing rows.
         decimal, encoding: As in `read_log`.
@@ -51,8 +52,11 @@ def read_panel(
             "Give `levels`, or `points` with one number per level."
         )
     levels = check_count("levels", np.size(schedule) if levels is None else levels)  # type: ignore[arg-type]
-    named = [name for name in (operations, points, active, completed) if isinstance(name, str)]
-    table = read_table(source, [player, level, *named], encoding)
+    optional = completed is not None and operations == "operations"
+    named = [None if optional else operations, points, active, completed]
+    table = read_table(source, [player, level, *(n for n in named if isinstance(n, str))], encoding)
+    if optional and "operations" not in (name.strip().casefold() for name in table.names):
+        operations = None
     if not table.size:
         raise InputError("The table has no rows. Give one with at least one completed level.")
     codes, players = read_ids(table, player)
@@ -76,7 +80,8 @@ def read_panel(
         table, [player, level], attempts, None if completed is None else passed
     )
     owner, reached = codes[visits.first_rows], step[visits.first_rows]
-    done, total = visits.reduce(np.logical_or, passed), visits.reduce(np.add, effort)
+    wins, losses, total = (visits.reduce(np.add, each) for each in (passed, ~passed, effort))
+    done = wins > 0
     done_before = np.append(False, done[:-1] & (owner[1:] == owner[:-1]))
     follows = np.append(False, np.diff(reached) == 1) & done_before
     table.refuse(
@@ -93,9 +98,10 @@ def read_panel(
         "Correct them, or count every level as at least one operation.",
     )
     sizes = np.bincount(owner[done], minlength=len(players))
+    unfinished = np.bincount(owner[~done], losses[~done], len(players)).astype(int)
     cleaning |= {
-        "replayed levels summed": int((np.diff(visits.firsts, append=len(visits.order)) > 1).sum()),
-        "unfinished last levels dropped": int((~done).sum()),
+        "replayed levels summed": int((wins > 1).sum()),
+        "unfinished last levels": int((~done).sum()),
         "levels counted from 0": int(first_level == 0),
         "one-level players": int((sizes == 1).sum()),
     }
@@ -112,6 +118,7 @@ def read_panel(
         if active is None
         else _read_active(table, active, codes, step),
         cleaning=cleaning,
+        lost=None if completed is None else Losses(losses[done], unfinished),
     )
 
 

@@ -1,7 +1,6 @@
 """The likelihood as a part: a pure function, a NumPyro distribution and model, a log density."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,14 +14,15 @@ from jax import Array
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
-from numpyro.distributions.transforms import AffineTransform, biject_to
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.posterior import LogDensity
 from gamedyn_jax.core.sharding import Devices, Workers
-from gamedyn_jax.progression.data.packing import check_panel, pack, pad_players
+from gamedyn_jax.progression.data import attempt_packing
+from gamedyn_jax.progression.data.packing import check_panel, pack, pad_players, spec_for
 from gamedyn_jax.progression.data.panel import Panel, checked_points
 from gamedyn_jax.progression.inference import target as targets
+from gamedyn_jax.progression.inference.distributions import with_safe_start
 from gamedyn_jax.progression.inference.priors import (
     PackedPriors,
     assemble,
@@ -33,6 +33,7 @@ from gamedyn_jax.progression.inference.priors import (
     unconstrain,
 )
 from gamedyn_jax.progression.inference.starts import clear_of_walls, starting_points
+from gamedyn_jax.progression.process.attempts import Visits, joint_by_attempt
 from gamedyn_jax.progression.process.likelihood import (
     Data,
     joint_log_likelihood,
@@ -45,27 +46,35 @@ from gamedyn_jax.progression.process.spec import Spec
 # Where samplers start, from the prior's mean: clear of the walls of imagined gain and cost.
 START_SHIFTS = {"gain": -2.0, "cost": -4.0, "optimism": 2.0}
 UNHOPEFUL_START_SHIFTS = START_SHIFTS | {"cost": -20.0}
-_packed: WeakKeyDictionary[Panel, tuple[tuple, Data]] = WeakKeyDictionary()
+_packed: WeakKeyDictionary[Panel, tuple[tuple, Data | Visits]] = WeakKeyDictionary()
 
 
-def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data:
+def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data | Visits:
     """Keep each panel's last packing, as a sampler asks for it again and again."""
     schedule = None if points is None else checked_points(points, panel.levels)
     precision = jax.dtypes.canonicalize_dtype(float)
     key = spec.warmup, spec.belief_weight, precision, None if schedule is None else tuple(schedule)
     if panel not in _packed or _packed[panel][0] != key:
-        _packed[panel] = key, pack(panel, spec, schedule)
+        _packed[panel] = (
+            key,
+            attempt_packing.pack(panel) if spec.attempts else pack(panel, spec, schedule),
+        )
     return _packed[panel][1]
 
 
 def _by_player(
     function: Callable, parameters: Parameters, panel: Panel, spec: Spec, points: ArrayLike | None
 ) -> Array:
+    if isinstance(spec, Spec):
+        spec = spec.given(attempts=parameters.difficulty is not None)
     check_panel(panel, spec)
     players = len(panel.players)
     parameters = conform(parameters, spec, players, panel.levels)
     if not is_traced(parameters):
         check_values(parameters, normalised=False)
+    if spec.attempts and any(v.ndim == 2 for n, v in parameters.present().items() if n != "share"):
+        joint = joint_by_attempt(parameters, *attempt_packing.history(panel), spec, players)
+        return joint if function is joint_log_likelihood else jax.nn.logsumexp(joint, axis=1)
     data = _pack_once(panel, spec, points)
     lookahead = lookahead_for(spec, panel.levels - spec.warmup, parameters)
     terms = function(pad_players(parameters, data), data, spec, lookahead)
@@ -96,32 +105,6 @@ def observe(name: str, parameters: Parameters, panel: Panel, spec: Spec) -> None
     numpyro.factor(name, log_likelihood(parameters, panel, spec))
 
 
-class _Around(constraints.Constraint):
-    """The real line, which NumPyro then measures from `centre` in steps of `unit`."""
-
-    def __init__(self, centre: Any, unit: Any) -> None:
-        self.centre, self.unit = centre, unit
-
-    def __call__(self, value: Any) -> Any:
-        return constraints.real(value)
-
-    def feasible_like(self, prototype: Any) -> Any:
-        return jnp.full_like(prototype, self.centre)
-
-    def tree_flatten(self) -> tuple:
-        return (self.centre, self.unit), (("centre", "unit"), {})
-
-
-biject_to.register(_Around, lambda around: AffineTransform(around.centre, around.unit))
-
-
-def _with_safe_start(prior: dist.Distribution, shift: float) -> dist.Distribution:
-    """The same prior, for which NumPyro's default start, from -2 to 2, is a sensible one."""
-    prior = copy(prior)
-    prior.support = _Around(prior.mean + shift, prior.variance**0.5 / 8)
-    return prior
-
-
 def sample_parameters(
     panel: Panel, spec: Spec, priors: Mapping[str, dist.Distribution] | None = None, **given: Any
 ) -> Parameters:
@@ -129,11 +112,13 @@ def sample_parameters(
     unknown = given.keys() - set(Parameters._fields)
     if unknown:
         raise InputError(f"There is no parameter {', '.join(sorted(unknown))}.")
+    spec = spec_for(panel, spec)
     with jax.ensure_compile_time_eval():
         chosen = default_priors(panel, spec, priors)
         shifts = START_SHIFTS if set(spec.expectations) == {"bounded"} else UNHOPEFUL_START_SHIFTS
-        for name in chosen.keys() - {"share", "variance", *(priors or ())}:
-            chosen[name] = _with_safe_start(chosen[name], shifts.get(name, 0.0))
+        for name in chosen.keys() - {*(priors or ())}:
+            if chosen[name].support is constraints.real:
+                chosen[name] = with_safe_start(chosen[name], shifts.get(name, 0.0))
     sites = {
         name: numpyro.sample(name, expanded(chosen[name], shape))
         for name, shape in site_shapes(spec, panel.levels - spec.warmup).items()
@@ -160,8 +145,7 @@ def log_density(
 
     Where the devices span several hosts, each host passes its own players.
     """
-    spec = spec or Spec()
-    check_panel(panel, spec)
+    spec = spec_for(panel, spec)
     workers = Workers.of(devices)
     panel = replace(panel, points=workers.agreed(panel.schedule()))
     steps = panel.levels - spec.warmup

@@ -26,17 +26,19 @@ def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.nan_to_num(size)
 
 
-def permuted(parameters: Parameters, order: np.ndarray) -> Parameters:
+def permuted(parameters: Parameters, order: np.ndarray, spec: Spec) -> Parameters:
     """Parameters with their classes rearranged; `order` has their leading axes."""
     moved = jax.tree.map(
         lambda value: np.take_along_axis(value, np.broadcast_to(order, value.shape), -1),
-        parameters._replace(level_effects=None),
+        parameters.by_class(spec),
     )
-    return moved._replace(level_effects=parameters.level_effects)
+    return parameters._replace(**moved)
 
 
-def variance_order(parameters: Parameters, spec: Spec) -> np.ndarray:
-    """The arrangement by falling variance within each kind of expectation."""
+def class_order(parameters: Parameters, spec: Spec) -> np.ndarray:
+    """The arrangement by falling variance within each kind of expectation, or by rising skill."""
+    if spec.attempts:
+        return np.argsort(parameters.skill, kind="stable")
     order, kinds = np.arange(spec.classes), np.array(spec.expectations)
     for kind in set(spec.expectations):
         own = np.flatnonzero(kinds == kind)
@@ -48,8 +50,8 @@ def relabelled(draws: Parameters, reference: Parameters, spec: Spec) -> Paramete
     """Each draw with its classes in the order that best matches `reference`."""
 
     def features(parameters: Parameters) -> np.ndarray:
-        fields = parameters._replace(level_effects=None, variance=np.log(parameters.variance))
-        return np.stack(list(fields.present().values()), axis=-1)
+        fields = parameters.by_class(spec).items()
+        return np.stack([np.log(v) if name == "variance" else v for name, v in fields], axis=-1)
 
     if spec.classes == 1:
         return draws
@@ -61,7 +63,7 @@ def relabelled(draws: Parameters, reference: Parameters, spec: Spec) -> Paramete
     kinds = np.array(spec.expectations)
     cost += 1e9 * (kinds[:, None] != kinds)
     order = np.stack([optimize.linear_sum_assignment(matrix)[1] for matrix in cost])
-    return permuted(draws, order.reshape(draws.share.shape))
+    return permuted(draws, order.reshape(draws.share.shape), spec)
 
 
 def labelled(parameters: Parameters, spec: Spec) -> tuple[list[tuple[str, object]], np.ndarray]:
@@ -72,10 +74,11 @@ def labelled(parameters: Parameters, spec: Spec) -> tuple[list[tuple[str, object
         used = np.flatnonzero(spec.biased) if name == "optimism" else np.arange(spec.classes)
         labels += [(name, int(index)) for index in used]
         columns.append(getattr(parameters, name)[..., used])
-    if parameters.level_effects is not None:
-        levels = spec.warmup + 1 + np.arange(parameters.level_effects.shape[-1])
-        labels += [(f"level_effects[{level}]", "all") for level in levels]
-        columns.append(parameters.level_effects)
+    for name in (*spec.common, *spec.by_level):
+        if (value := getattr(parameters, name)) is not None:
+            entries = spec.entries(name, parameters.steps)
+            labels += [(name if entry is None else f"{name}[{entry}]", "all") for entry in entries]
+            columns.append(value)
     return labels, np.concatenate(columns, axis=-1)
 
 

@@ -52,10 +52,14 @@ class Record:
     decisions: int = 0
 
 
-def fingerprint(panel: Panel) -> int:
-    """A checksum of the histories in a panel."""
+def fingerprint(panel: Panel, spec: Spec) -> int:
+    """A checksum of the histories in a panel, as far as `spec` reads them."""
     total = panel.levels
-    for array in (panel.offsets, panel.operations, panel.quit):
+    for array in (
+        panel.offsets,
+        *(panel.losses if spec.attempts else [panel.operations]),
+        panel.quit,
+    ):
         total = zlib.crc32(np.asarray(array, np.float64).tobytes(), total)
     return total
 
@@ -85,7 +89,7 @@ class Estimate:
         """The schedule under which to read `panel`, after checking that it suits the model."""
         check_panel(panel, self.spec)
         conform(self.parameters, self.spec, len(panel.players), panel.levels)
-        if self.points is None:
+        if self.points is None or self.spec.attempts:
             return panel.schedule()
         if len(self.points) != panel.levels:
             raise InputError(
@@ -134,6 +138,12 @@ class Estimate:
             lambda at, *rows: (np.stack(rows).astype(float) - at) * scale, centre, *values
         )
 
+    def posterior(self, function: Callable[[Parameters], Any], count: int) -> tuple[Any, Any]:
+        """The estimate of an array that `function` computes exactly, and its value by draw."""
+        centre = np.asarray(function(self.parameters), float)
+        draws = centre + self.deviations(function, count)
+        return draws.mean(0) if self.record.method == "mcmc" else centre, draws
+
     def tempered(self, probability: np.ndarray) -> np.ndarray:
         """Laplace's rule of succession: a mode claims no more certainty than its data can show."""
         if self.record.method != "map" or not self.record.decisions:
@@ -142,8 +152,9 @@ class Estimate:
 
     def affordable_draws(self, panel: Panel, most: int, budget: float = 5e8) -> int:
         """How many draws of the likelihood on `panel` come to about `budget` imagined levels."""
-        cost = decision_counts(panel, self.spec).sum() * self.lookahead_for(panel).length
-        return int(np.clip(budget / max(cost * self.spec.width, 1), min(most, 8), most))
+        cost = decision_counts(panel, self.spec).sum() * self.spec.width
+        cost *= 50 if self.spec.attempts else self.lookahead_for(panel).length
+        return int(np.clip(budget / max(cost, 1), min(most, 8), most))
 
 
 def interval(draws: np.ndarray, centre: np.ndarray) -> dict[str, np.ndarray]:

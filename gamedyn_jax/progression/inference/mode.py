@@ -15,7 +15,7 @@ from scipy import optimize
 
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
-from gamedyn_jax.progression.data.packing import decision_counts
+from gamedyn_jax.progression.data.packing import evidence
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.priors import (
     Priors,
@@ -39,8 +39,11 @@ from gamedyn_jax.progression.process.spec import Spec
 # the curvature. All players have a say in the mode itself.
 SEARCH_CELLS, CURVATURE_CELLS = 400_000, 20_000_000
 OPTIMISM_HOPS = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
-# Beyond this many level effects, their curvature is taken to be diagonal.
-DENSE_EFFECTS = 64
+# An attempt is about as much work as this many imagined levels.
+ATTEMPT_CELLS = 10
+# Beyond this many parameters by level, their curvature is taken to be diagonal. Those of a model of
+# attempts lean on one another more, so more are kept, and the rest are probed in interleaved sets.
+DENSE_EFFECTS, DENSE_ATTEMPT_EFFECTS, ATTEMPT_PROBES = 64, 1024, 61
 # The least height, in log density, that counts as a wall.
 WALL = 100.0
 
@@ -61,12 +64,15 @@ class Climber:
         self.target, self.tick, self.offset = target, tick, 0.0
         self.places = layout(target.spec, target.steps)
         self.units = np.concatenate(
-            [
-                np.full(place.stop - place.start, float(target.steps))
-                ** -(name.endswith("_trend") + 2 * name.endswith("_curvature"))
-                for name, place in self.places.items()
-            ]
+            [np.full(at.stop - at.start, self._unit(name)) for name, at in self.places.items()]
         )
+
+    def _unit(self, name: str) -> float:
+        """A change of this parameter that moves the value of playing by about 1."""
+        spec, steps = self.target.spec, float(self.target.steps)
+        if spec.attempts:
+            return max(1 - spec.discount, 1 / steps) if name.startswith("accomplishment") else 1
+        return steps ** -(name.endswith("_trend") + 2 * name.endswith("_curvature"))
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         self.tick()
@@ -90,9 +96,11 @@ class Climber:
 
     def curvature(self, position: np.ndarray) -> np.ndarray:
         """Minus the Hessian, by central differences of the gradient."""
-        dense = len(position)
-        if self.target.spec.level_effects and self.target.steps > DENSE_EFFECTS:
-            dense -= self.target.steps
+        spec, effects = self.target.spec, len(self.target.spec.by_level) * self.target.steps
+        most, probes = (
+            (DENSE_ATTEMPT_EFFECTS, ATTEMPT_PROBES) if spec.attempts else (DENSE_EFFECTS, 1)
+        )
+        dense = len(position) - effects * (effects > most)
 
         def slope(direction: np.ndarray) -> np.ndarray:
             return (self(position - direction)[1] - self(position + direction)[1]) / 2
@@ -102,8 +110,9 @@ class Climber:
         for column, step in enumerate(0.003 * self.units[:dense]):
             matrix[:, column] = slope(step * (index == column)) / step
         matrix[:dense, dense:] = matrix[dense:, :dense].T
-        if dense < len(position):
-            matrix[dense:, dense:] = np.diag(slope(0.003 * (index >= dense))[dense:] / 0.003)
+        for first in index[dense : dense + probes]:
+            own = index[first::probes]
+            matrix[own, own] = slope(0.003 * np.isin(index, own))[own] / 0.003
         return np.nan_to_num(matrix + matrix.T, posinf=0, neginf=0) / 2
 
     def factor(self, curvature: np.ndarray, floor: float = 0.05) -> np.ndarray:
@@ -228,9 +237,9 @@ def _search(climber: Climber, starts: list[Parameters]) -> Mode:
 def _explore(panel: Panel, target: Target, seed: int, tick: Callable[[], Any]) -> tuple[Mode, bool]:
     """Search on samples of the players. Also says whether the result is `target`'s own mode."""
     spec, rng = target.spec, np.random.default_rng(seed)
-    counts = decision_counts(panel, spec)
+    counts = evidence(panel, spec)
     order = rng.permutation(np.flatnonzero(counts))
-    cells = counts[order].cumsum() * target.lookahead.length
+    cells = counts[order].cumsum() * (ATTEMPT_CELLS if spec.attempts else target.lookahead.length)
 
     def sample(budget: float, paths: int) -> tuple[Panel, Climber]:
         # Rational classes make do with few paths: enough to tell the modes apart.
@@ -247,7 +256,7 @@ def _explore(panel: Panel, target: Target, seed: int, tick: Callable[[], Any]) -
     exact = part is panel and climber.target.spec == spec and not target.workers.devices
     mode, curvature = climber.polish(climber.step_off_walls(mode), rounds=6 if exact else 2)
     # The curvature that a sample adds to the prior's, scaled up, stands for all the players'.
-    if (scale := _decisions(target) / _decisions(climber.target)) != 1:
+    if (scale := target.workers.total(counts.sum()) / evidence(part, spec).sum()) != 1:
         prior = np.diag(_prior_curvature(mode.position, target.priors, spec, target.steps))
         curvature = prior + scale * (curvature - prior)
     return mode._replace(factor=climber.factor(curvature)), exact
@@ -258,10 +267,6 @@ def _prior_curvature(position: jax.Array, priors: Priors, spec: Spec, steps: int
     """Minus the diagonal of the log prior's Hessian, for priors independent by coordinate."""
     slope = jax.grad(lambda at: constrain(at, priors, spec, steps)[1])
     return -jax.jvp(slope, (position,), (0 * position + 1,))[1]
-
-
-def _decisions(target: Target) -> float:
-    return float((target.shards.states.step <= target.steps).sum())
 
 
 def find_mode(

@@ -13,42 +13,18 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
+from scipy import special
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.progression.data.packing import check_panel, log_efficiency
+from gamedyn_jax.progression.data.descriptives import attempt_table
+from gamedyn_jax.progression.data.packing import log_efficiency, spec_for
 from gamedyn_jax.progression.data.panel import Panel
+from gamedyn_jax.progression.inference.distributions import LogExponential
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.spec import Spec
 
 Priors = Mapping[str, dist.Distribution]
 LEVEL_EFFECT_SCALE = 0.3
-
-
-class LogExponential(dist.Distribution):
-    """`shift + scale * ln E` for a unit exponential E: free to vanish, but not to explode."""
-
-    arg_constraints = {"shift": constraints.real, "scale": constraints.positive}  # noqa: RUF012
-    reparametrized_params = ["shift", "scale"]  # noqa: RUF012
-    support = constraints.real
-
-    def __init__(self, shift: Any = 0.0, scale: Any = 1.0) -> None:
-        self.shift, self.scale = jnp.broadcast_arrays(shift, scale)
-        super().__init__(batch_shape=self.shift.shape)
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.shift - self.scale * jax.random.gumbel(key, self.shape(sample_shape))
-
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        standard = (value - self.shift) / self.scale
-        return standard - jnp.exp(standard) - jnp.log(self.scale)
-
-    @property
-    def mean(self) -> Array:
-        return self.shift - np.euler_gamma * self.scale
-
-    @property
-    def variance(self) -> Array:
-        return (np.pi * self.scale) ** 2 / 6
 
 
 def site_shapes(spec: Spec, steps: int) -> dict[str, tuple[int]]:
@@ -58,9 +34,7 @@ def site_shapes(spec: Spec, steps: int) -> dict[str, tuple[int]]:
         shapes["optimism"] = (sum(spec.biased),)
     if spec.classes == 1:
         del shapes["share"]
-    if spec.level_effects:
-        shapes["level_effects"] = (steps,)
-    return shapes
+    return shapes | {n: (len(spec.entries(n, steps)),) for n in (*spec.common, *spec.by_level)}
 
 
 def default_priors(
@@ -69,22 +43,12 @@ def default_priors(
     """A distribution for each parameter of `spec`, with those in `priors` replacing the defaults.
 
     The defaults are stated in utility units, where the decision's noise has scale 1. The panel
-    only sets the scale of operations and efficiency. A distribution may be scalar, or have one
-    entry per class.
+    only sets the scale of operations and efficiency, or the overall rates of winning and quitting.
+    A distribution may be scalar, or have the parameter's shape.
     """
-    check_panel(panel, spec)
-    steps, points = panel.levels - spec.warmup, panel.schedule()
-    efficiency = log_efficiency(panel, points)[panel.level >= spec.warmup]
-    typical = float(efficiency.mean()) if len(efficiency) else 0.0
-    # The line through a typical player's log operations, by step.
-    log_operations = np.log(points[spec.warmup :]) - typical
-    centred = np.arange(steps) - (steps - 1) / 2
-    growth = float(centred @ log_operations / max(centred @ centred, 1))
-    start = float(log_operations.mean() - growth * (steps + 1) / 2)
-    if spec.trends == "none":
-        start = float(log_operations.mean())
-    defaults = _defaults(spec, steps, typical, start, growth)
-    shapes = site_shapes(spec, steps)
+    spec = spec_for(panel, spec)
+    defaults = _for_attempts(panel, spec) if spec.attempts else _for_levels(panel, spec)
+    shapes = site_shapes(spec, panel.levels - spec.warmup)
     for name, prior in (priors or {}).items():
         if name not in shapes:
             raise InputError(f"priors names {name!r}, but this spec has only {', '.join(shapes)}.")
@@ -95,6 +59,60 @@ def default_priors(
     if priors and "share" in priors and priors["share"].support is not constraints.simplex:
         raise InputError("The prior of share must be on the simplex, as a Dirichlet is.")
     return {name: (priors or {}).get(name, defaults[name]) for name in shapes}
+
+
+def steady_play(quit_rate: Any, discount: float) -> tuple[Any, Any]:
+    """The utility of a level, and of the ending, at which players always quit at this rate."""
+    value = -special.ndtri(quit_rate)
+    worth = value * (1 - quit_rate) + np.exp(-(value**2) / 2) / np.sqrt(2 * np.pi)
+    return value - discount * worth, worth
+
+
+def _for_attempts(panel: Panel, spec: Spec) -> Priors:
+    untried = panel.quit & (panel.losses.unfinished == 0)
+    level, ending = steady_play((untried.sum() + 0.5) / (len(panel) + 1), spec.discount)
+    tried = attempt_table(panel).dropna()
+    ease = special.logit((tried["wins"] + 1) / (tried["attempts"] + 2)).mean()
+    # A level's utility counts in the value of playing as often as a player looks levels ahead.
+    unit = max(1 - spec.discount, 1 / panel.levels)
+    return _attempt_defaults(spec, float(level), float(ending), float(np.nan_to_num(ease)), unit)
+
+
+@jax.jit
+def _attempt_defaults(spec: Spec, level: Any, ending: Any, ease: Any, unit: Any) -> Priors:
+    priors = {
+        "share": dist.Dirichlet(jnp.full(spec.classes, 4.0)),
+        "skill": dist.Normal(0.0, 0.7),
+        "skill_spread": dist.LogNormal(-0.7, 0.5),
+        "difficulty": dist.Normal(-ease, 1.5),
+        "practice": dist.Normal(0.0, 0.5),
+        "accomplishment": dist.Normal(level, 0.7 * unit),
+        "accomplishment_trend": dist.Normal(0.0, 0.7 * unit),
+        "completion": dist.Normal(ending, 1.0),
+        "frustration": dist.Normal(0.5, 0.7),
+        "frustration_trend": dist.Normal(0.0, 0.7),
+        "discouragement": dist.Normal(0.0, 0.5),
+        "patience_spread": dist.LogNormal(-1.2, 0.5),
+        "retry_spread": dist.LogNormal(-0.9, 0.5),
+        "affinity": dist.Normal(0.0, 0.5),
+        "level_effects": dist.Logistic(0.0, 0.12),
+        "retry_effects": dist.Logistic(0.0, 0.12),
+    }
+    return PackedPriors.of(priors)
+
+
+def _for_levels(panel: Panel, spec: Spec) -> Priors:
+    steps, points = panel.levels - spec.warmup, panel.schedule()
+    efficiency = log_efficiency(panel, points)[panel.level >= spec.warmup]
+    typical = float(efficiency.mean()) if len(efficiency) else 0.0
+    # The line through a typical player's log operations, by step.
+    log_operations = np.log(points[spec.warmup :]) - typical
+    centred = np.arange(steps) - (steps - 1) / 2
+    growth = float(centred @ log_operations / max(centred @ centred, 1))
+    start = float(log_operations.mean() - growth * (steps + 1) / 2)
+    if spec.trends == "none":
+        start = float(log_operations.mean())
+    return _defaults(spec, steps, typical, start, growth)
 
 
 @jax.jit
@@ -117,6 +135,8 @@ def _defaults(spec: Spec, steps: Any, typical: Any, start: Any, growth: Any) -> 
         "baseline": dist.Normal(typical / 2, 1 + jnp.abs(typical) / 2),
         "persistence": dist.Normal(0.4, 0.3),
         "level_effects": dist.Normal(0.0, LEVEL_EFFECT_SCALE),
+        "effort_effects": dist.Normal(0.0, 0.3),
+        "typical_efficiency": dist.Normal(typical, 0.05),
     }
     return PackedPriors.of(priors)
 
@@ -199,8 +219,8 @@ def prior_spread(priors: Priors, spec: Spec, steps: int) -> Parameters:
 def assemble(sites: Mapping[str, Any], spec: Spec) -> Parameters:
     """Parameters from sampled quantities, which may have leading axes."""
     fields = {name: sites[name] for name in Parameters._fields if name in sites}
-    if spec.classes == 1 and "variance" in sites:
-        fields["share"] = 0 * sites["variance"] + 1
+    if spec.classes == 1 and (own := [name for name in spec.names if name in sites]):
+        fields["share"] = jnp.ones_like(sites[own[-1]])
     if "optimism" in fields and not all(spec.biased):
         biased = np.array(spec.biased)
         own = fields["optimism"][..., np.maximum(biased.cumsum() - 1, 0)]

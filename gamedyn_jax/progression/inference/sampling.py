@@ -4,6 +4,7 @@ The host drives one compiled step at a time, with random numbers that depend on 
 a resumed fit gives the same draws as one that was never interrupted.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,24 +16,30 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 from scipy import optimize, special
 
-from gamedyn_jax.core.devices import lanes
+from gamedyn_jax.core import devices
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.inference.mode import Mode
 from gamedyn_jax.progression.inference.run import Run
-from gamedyn_jax.progression.inference.target import Target, centred, log_density
+from gamedyn_jax.progression.inference.target import (
+    Target,
+    centred,
+    density_and_gradient,
+    log_density,
+    side_by_side,
+)
 from gamedyn_jax.progression.inference.transport import (
     OPTIMIZER,
     Transport,
     learn,
     new_transport,
+    normal_transport,
     push,
-    side_by_side,
 )
 
 LEARNING_STEPS, LEARNING_RATE = 1500, 0.02
 # Further steps that leave the transport as it is, and give draws to start chains and bridge from.
-FROZEN_STEPS = 100
+FROZEN_STEPS, NORMAL_PROPOSALS = 100, 200
 WARMUP, ACCEPTANCE, TRAJECTORY = 80, 0.7, 2.0
 MAX_LEAPFROG_STEPS = 64
 
@@ -59,7 +66,7 @@ def _learn_transport(
     """The transport, and independent draws `z` from it with their log weights."""
     seed, budget, checkpoint, progress = run
     transport = new_transport(mode, target, np.random.default_rng([seed, 2]))
-    pairs, size = lanes(4, 16), len(mode.position)
+    pairs, size = devices.lanes(4, 16), len(mode.position)
 
     def noise(step: int) -> np.ndarray:
         half = np.random.default_rng([seed, 3, step]).standard_normal((pairs, size))
@@ -83,6 +90,17 @@ def _learn_transport(
             bar.update(int(100 * min(done, 1)) - bar.n)
     frozen = range(step - len(weights) // (2 * pairs), step)
     return transport, np.concatenate([noise(index) for index in frozen]), weights
+
+
+def _normal_proposals(
+    mode: Mode, target: Target, run: Run
+) -> tuple[Transport, np.ndarray, np.ndarray]:
+    """The same with no flow, for a posterior of attempts, which is nearly normal as it is."""
+    shape = max(NORMAL_PROPOSALS, run.budget.chains), len(mode.position)
+    z = np.random.default_rng([run.seed, 3]).standard_normal(shape)
+    density = [density_and_gradient(at, target)[0] for at in mode.position + z @ mode.factor.T]
+    weights = np.array(density, float) + 0.5 * (z * z).sum(1)
+    return normal_transport(mode), z, np.nan_to_num(weights, nan=-1e30, neginf=-1e30)
 
 
 @jax.jit
@@ -112,7 +130,19 @@ def _transition(
         moved = ParamInfo(state.z, state.potential_energy, state.z_grad)
         return moved, push(transport, state.z)[0], state.accept_prob, state.diverging
 
-    return side_by_side(advance, (chains, keys))
+    return side_by_side(advance, (chains, keys), target)
+
+
+def _on_all_cores(
+    chains: tuple[ParamInfo, np.ndarray], leapfrog: Leapfrog, transport: Transport, target: Target
+) -> Any:
+    """`_transition` on equal shares of the chains, in a thread each. The draws are the same."""
+    count = 1 if target.workers.devices else math.gcd(len(chains[1]), devices.threads())
+    shares = [jax.tree.map(lambda x, i=i: np.split(x, count)[i], chains) for i in range(count)]
+    moved = devices.side_by_side(
+        lambda share: jax.device_get(_transition(*share, leapfrog, transport, target)), shares
+    )
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *moved)
 
 
 def sample(
@@ -131,7 +161,10 @@ def sample(
         return float(target.workers.agreed(np.float32(time.monotonic() - began))) / budget.seconds
 
     target, offset = centred(target, mode.position)
-    transport, proposals, weights = _learn_transport(mode, target, run, spent)
+    if target.spec.attempts:
+        transport, proposals, weights = _normal_proposals(mode, target, run)
+    else:
+        transport, proposals, weights = _learn_transport(mode, target, run, spent)
     if weights.max() <= -1e29:
         raise FitError("The fit stopped: the posterior density is not finite around its mode.")
     sound = np.argsort(-weights)[: max(len(weights) * 9 // 10, 1)]
@@ -163,8 +196,8 @@ def sample(
                 (int(min(count, MAX_LEAPFROG_STEPS)), size * caution) if turn else (1, 1e-9)
             )
             keys = rng.integers(2**32, size=(budget.chains, 2), dtype=np.uint32)
-            chains, positions, accepted, diverged = jax.device_get(
-                _transition(chains, keys, Leapfrog(float(step), count), transport, target)
+            chains, positions, accepted, diverged = _on_all_cores(
+                (chains, keys), Leapfrog(float(step), count), transport, target
             )
             if turn >= WARMUP:
                 if drawn == len(history):

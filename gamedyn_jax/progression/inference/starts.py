@@ -2,12 +2,19 @@
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
 from scipy import special
 
+from gamedyn_jax.progression.data.descriptives import attempt_table
 from gamedyn_jax.progression.data.packing import decision_counts, efficiency_moments
 from gamedyn_jax.progression.data.panel import Panel
-from gamedyn_jax.progression.inference.priors import default_priors
+from gamedyn_jax.progression.inference.priors import (
+    Priors,
+    default_priors,
+    site_shapes,
+    steady_play,
+)
 from gamedyn_jax.progression.process.likelihood import Moments
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.spec import Spec
@@ -45,6 +52,8 @@ def efficiency_classes(
 
 def starting_points(panel: Panel, spec: Spec, rng: np.random.Generator) -> list[Parameters]:
     """A few starts with almost no cost, at which each class plays on at its observed rate."""
+    if spec.attempts:
+        return _attempt_starts(panel, spec)
     counts = decision_counts(panel, spec)
     moments = efficiency_moments(panel, spec, panel.schedule())
     centres = default_priors(panel, spec)
@@ -53,11 +62,10 @@ def starting_points(panel: Panel, spec: Spec, rng: np.random.Generator) -> list[
     for index, optimism in enumerate((2.0, 1.0, 0.0, 3.0, -1.5)):
         fitted, weights = efficiency_classes(moments, spec.classes, rng)
         quits = (weights @ (panel.quit & (counts > 0)) + 0.5) / (weights @ counts + 1)
-        value = -special.ndtri(quits)
-        worth = value * (1 - quits) + np.exp(-(value**2) / 2) / np.sqrt(2 * np.pi)
+        level, worth = steady_play(quits, spec.discount)
         fields = dict.fromkeys(spec.names, np.zeros(spec.classes)) | fitted
         chosen = {
-            "accomplishment": value - spec.discount * worth,
+            "accomplishment": level,
             "completion": worth,
             "optimism": optimism,
             "gain": float(centres["gain"].shift) - 4,
@@ -70,9 +78,33 @@ def starting_points(panel: Panel, spec: Spec, rng: np.random.Generator) -> list[
         fields |= {name: fields[name] + chosen[name] for name in chosen if name in fields}
         # Where classes differ in kind, try each kind on each cluster.
         fields = {name: np.roll(field, index * mixed) for name, field in fields.items()}
-        effects = np.zeros(panel.levels - spec.warmup) if spec.level_effects else None
-        starts.append(Parameters(**fields, level_effects=effects))
+        starts.append(Parameters(**_prior_means(panel, spec, centres) | fields))
     return starts
+
+
+def _prior_means(panel: Panel, spec: Spec, priors: Priors) -> dict[str, np.ndarray]:
+    shapes = site_shapes(spec, panel.levels - spec.warmup)
+    return {name: np.broadcast_to(priors[name].mean, shapes[name]) for name in shapes}
+
+
+def _attempt_starts(panel: Panel, spec: Spec) -> list[Parameters]:
+    """Each level as hard as it looks, and classes apart in skill, in patience, or in both."""
+    priors = default_priors(panel, spec)
+    fields = _prior_means(panel, spec, priors)
+    table, usual = attempt_table(panel), special.expit(-fields["difficulty"])
+    wins = table["wins"].to_numpy() + usual
+    fields["difficulty"] = -special.logit(wins / (table["attempts"].to_numpy() + 1))
+    apart = np.linspace(1, -1, spec.classes) * (spec.classes > 1)
+
+    def start(**moves: float) -> Parameters:
+        moved = {n: fields[n] + by * priors[n].variance ** 0.5 * apart for n, by in moves.items()}
+        return Parameters(**fields | jax.device_get(moved))
+
+    return [
+        start(skill=0.7, frustration=-0.5),
+        start(skill=0.7, frustration=0.5),
+        start(accomplishment=0.5, frustration=0.7),
+    ][: 3 if spec.classes > 1 else 1]
 
 
 def clear_of_walls(
@@ -82,6 +114,8 @@ def clear_of_walls(
 
     Without optimism some imagined paths explode, and then even a slight cost is astronomical.
     """
+    if spec.attempts:
+        return start
     linear = spec.utility == "quadratic"
     candidates = [
         start._replace(gain=start.gain - drop * linear, cost=start.cost - drop * (1 + linear))

@@ -1,5 +1,6 @@
 """The posterior's log density, with players spread over shards, devices and hosts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,18 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gamedyn_jax.core.devices import bucket
+from gamedyn_jax.core.devices import fitting_in_memory, lanes
 from gamedyn_jax.core.sharding import ALONE, Workers
-from gamedyn_jax.progression.data.packing import decision_counts, pack, padded_size
+from gamedyn_jax.progression.data import attempt_packing, packing
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.priors import Priors, constrain
+from gamedyn_jax.progression.process.attempts import MAX_LOSSES, Visits
 from gamedyn_jax.progression.process.likelihood import Data, player_log_likelihood
 from gamedyn_jax.progression.process.parameters import Parameters
-from gamedyn_jax.progression.process.solver import Lookahead
+from gamedyn_jax.progression.process.solver import TILE, Lookahead, tile_bytes, tiles_together
 from gamedyn_jax.progression.process.spec import Spec
 
 # A device works through its players in shards of at most this many decisions, to bound memory.
 SHARD_DECISIONS = 500_000
+# A gradient's working memory, per class, for each decision or each term of a panel of attempts.
+DECISION_BYTES, VISIT_BYTES = 128, 256
 
 
 @jax.tree_util.register_dataclass
@@ -32,19 +36,16 @@ class Target:
         shards: Packed panels stacked on a leading axis, which `workers` divides among devices.
         offset: Taken from each player's term before summing, so that float32 can resolve small
             changes in a large total.
+        steps: The number of levels after the warm-up.
     """
 
     priors: Priors
-    shards: Data
+    shards: Data | Visits
     offset: Array
     spec: Spec
     lookahead: Lookahead = field(metadata={"static": True})
     workers: Workers
-
-    @property
-    def steps(self) -> int:
-        """The number of levels after the warm-up."""
-        return self.shards.states.log_points.shape[-1]
+    steps: int = field(metadata={"static": True})
 
 
 def make_target(
@@ -60,16 +61,20 @@ def make_target(
         return np.max(workers.gather(sizes), 0).tolist()
 
     local = workers.local.size
-    counts = decision_counts(panel, spec)
+    counts = packing.evidence(panel, spec)
     (shards,) = largest(local * max(1, -(-int(counts.sum()) // (local * SHARD_DECISIONS))))
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    members = [order[shard::shards] for shard in range(shards)]
-    players, decisions = largest(len(members[0]), int(counts[members[0]].sum()))
-    size = bucket(players), padded_size(decisions)
-    points = panel.schedule()
-    packed = [pack(panel.select(member), spec, points, size) for member in members]
+    parts = [panel.select(order[shard::shards]) for shard in range(shards)]
+    measure: Callable = attempt_packing.packed_size
+    pack: Callable = attempt_packing.pack
+    if not spec.attempts:
+        measure = partial(packing.packed_size, spec=spec)
+        pack = partial(packing.pack, spec=spec, points=panel.schedule())
+    size = tuple(largest(*np.max([measure(part) for part in parts], 0).tolist()))
+    packed = [pack(part, size=size) for part in parts]
     stacked = jax.tree.map(lambda *fields: np.stack(fields), *packed)
-    data, offset = workers.stack((stacked, np.zeros_like(stacked.moments.count)))
+    zeros = np.zeros(stacked.present.shape, jax.dtypes.canonicalize_dtype(float))
+    data, offset = workers.stack((stacked, zeros))
     return Target(
         jax.device_get(priors) if workers.devices else priors,
         data,
@@ -77,7 +82,25 @@ def make_target(
         spec,
         lookahead,
         workers,
+        panel.levels - spec.warmup,
     )
+
+
+def side_by_side(function: Callable, inputs: Any, target: Target) -> Any:
+    """Map a function of the density over a leading axis.
+
+    A CPU is faster taking each in turn; an accelerator takes as many at once as its memory allows.
+    """
+    spec, shards = target.spec, target.shards
+    if isinstance(shards, Visits):
+        rows = shards.cell.shape[1] + shards.present.shape[1] + 4 * MAX_LOSSES * target.steps
+        size = rows * spec.classes * VISIT_BYTES
+    else:
+        decisions, game = shards.player.shape[1], (spec, target.steps, target.lookahead)
+        size = min(decisions // TILE, tiles_together(*game)) * tile_bytes(*game)
+        size += decisions * spec.classes * DECISION_BYTES
+    together = lanes(1, fitting_in_memory(size))
+    return lax.map(function, inputs, batch_size=together if together > 1 else None)
 
 
 def _sum_over_shards(function: Any, parameters: Parameters, target: Target) -> Any:

@@ -5,23 +5,22 @@ makes up for gain and cost. A triangular flow with loose parameters first straig
 sets the sampler's speed: the Metropolis step keeps draws exact however poor the flow is.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 
-from gamedyn_jax.core.devices import lanes
 from gamedyn_jax.progression.inference.mode import Mode
 from gamedyn_jax.progression.inference.priors import layout
-from gamedyn_jax.progression.inference.target import Target, log_density
+from gamedyn_jax.progression.inference.target import Target, log_density, side_by_side
 
 # From what the efficiencies pin down, through the loose parameters, to those that offset them.
 ORDER = (
     *("variance", "baseline", "persistence", "share", "optimism"),
+    *("typical_efficiency", "effort_effects"),
     *("gain_curvature", "gain_trend", "gain", "cost_curvature", "cost_trend", "cost", "completion"),
     *("accomplishment_curvature", "accomplishment_trend", "accomplishment", "level_effects"),
 )
@@ -42,6 +41,11 @@ class Transport(NamedTuple):
     factor: Any
 
 
+def normal_transport(mode: Mode) -> Transport:
+    """The normal approximation at the mode, with no flow."""
+    return jax.device_put(Transport([], np.zeros(0), mode.position, mode.factor))
+
+
 def new_transport(mode: Mode, target: Target, rng: np.random.Generator) -> Transport:
     """The normal approximation at the mode, with a flow that starts as nearly the identity."""
     places = layout(target.spec, target.steps)
@@ -49,7 +53,7 @@ def new_transport(mode: Mode, target: Target, rng: np.random.Generator) -> Trans
     order = np.concatenate([index[places[name]] for name in ORDER if name in places])
     triangle = np.linalg.cholesky((mode.factor @ mode.factor.T)[np.ix_(order, order)])
     size = min(len(order), MAX_FLOW_SIZE)
-    structural = len(order) - target.steps * target.spec.level_effects
+    structural = len(order) - target.steps * len(target.spec.by_level)
 
     def layer() -> dict[str, np.ndarray]:
         return {
@@ -98,14 +102,11 @@ def _head(transport: Transport) -> int:
 
 def push(transport: Transport, z: Array) -> tuple[Array, Array]:
     """The position for `z`, and the log determinant of the flow alone."""
-    head, volume = _flow(transport, z[: _head(transport)])
-    whitened = jnp.concatenate([head, z[_head(transport) :]])
-    return transport.centre + transport.factor @ whitened, volume
-
-
-def side_by_side(function: Callable, inputs: Any) -> Any:
-    """Map over a leading axis: at once on an accelerator, in turn on a CPU, where it is faster."""
-    return lax.map(function, inputs) if lanes(1, 2) == 1 else jax.vmap(function)(inputs)
+    volume = jnp.zeros(())
+    if transport.layers:
+        head, volume = _flow(transport, z[: _head(transport)])
+        z = jnp.concatenate([head, z[_head(transport) :]])
+    return transport.centre + transport.factor @ z, volume
 
 
 @jax.jit
@@ -126,7 +127,7 @@ def learn(
     (head, volume), pull_back = jax.vjp(flows, transport.layers)
     positions = transport.centre[None] + jnp.hstack([head, z[:, size:]]) @ transport.factor.T
     density, gradient = side_by_side(
-        lambda position: jax.value_and_grad(log_density)(position, target), positions
+        lambda position: jax.value_and_grad(log_density)(position, target), positions, target
     )
     log_weight = jnp.nan_to_num(density + volume + 0.5 * (z * z).sum(1), nan=-1e30, neginf=-1e30)
 

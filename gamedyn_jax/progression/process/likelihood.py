@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process import attempts
+from gamedyn_jax.progression.process.beliefs import observe
+from gamedyn_jax.progression.process.parameters import Parameters, by_player, log_shares
 from gamedyn_jax.progression.process.solver import Lookahead, States, play_values, tastes_of
 from gamedyn_jax.progression.process.spec import Spec
 from gamedyn_jax.progression.process.utility import log_probability
@@ -33,24 +35,37 @@ class Moments(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A packed panel. Padding decisions belong to a player past the last."""
+    """A packed panel. Padding decisions belong to a player past the last.
+
+    `present` tells the players who have a decision from the others, and from padding.
+    """
 
     states: States
     player: Any
     played: Any
     moments: Moments
+    present: Any
 
 
-def by_player(value: Array) -> Array:
-    """A parameter as `(classes, 1)`, or `(classes, players)` if it varies."""
-    return jnp.atleast_2d(value).T
-
-
-def with_level_effects(values: Array, parameters: Parameters, step: Array) -> Array:
-    """Values of playing plus the offsets that players did not foresee."""
+def level_effect(parameters: Parameters, states: States) -> Array:
+    """Each decision's offset for its level, which the player did not foresee."""
     if parameters.level_effects is None:
-        return values
-    return values + jnp.take(parameters.level_effects, step - 1, mode="clip")[None]
+        return jnp.zeros((1, 1))
+    return jnp.take(parameters.level_effects, states.step - 1, mode="clip")[None]
+
+
+def effort_effect(parameters: Parameters, states: States) -> Array:
+    """The same for the player's last log efficiency, and its mean and spread so far."""
+    if parameters.effort_effects is None:
+        return jnp.zeros((1, 1))
+    # One more pair puts the last level among the moments of x.
+    past, typical = observe(states.beliefs, states.beliefs.last), parameters.typical_efficiency[0]
+    last, mean, spread = parameters.effort_effects
+    return (
+        last * (past.last - typical)
+        + mean * (past.mean_x - typical)
+        + spread * jnp.sqrt(past.sum_xx / past.count)
+    )
 
 
 def decision_values(
@@ -58,7 +73,7 @@ def decision_values(
 ) -> Float[Array, "classes decisions"]:
     """The value of playing at each decision; the probability of playing is `Phi` of it."""
     values = play_values(tastes_of(parameters, spec, data.player), data.states, spec, lookahead)
-    return with_level_effects(values, parameters, data.states.step)
+    return values + level_effect(parameters, data.states) + effort_effect(parameters, data.states)
 
 
 def joint_from_values(
@@ -72,26 +87,23 @@ def joint_from_values(
     variance = by_player(parameters.variance)
     error = moments.squared_error(by_player(parameters.baseline), by_player(parameters.persistence))
     efficiencies = -0.5 * (moments.count * jnp.log(2 * math.pi * variance) + error / variance)
-    # A share of exactly 0 would make the gradient NaN.
-    share = jnp.maximum(by_player(parameters.share), jnp.finfo(variance.dtype).tiny ** 0.5)
-    empty = jnp.where(by_player(parameters.share) > 0, 0, -1e30)
-    return jnp.log(share) + empty + choices + efficiencies
+    return log_shares(parameters) + choices + efficiencies
 
 
 @partial(jax.jit, static_argnames="lookahead")
 def joint_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
+    parameters: Parameters, data: Data | attempts.Visits, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, "players classes"]:
-    """`joint_from_values`, by player."""
+    """`ln(pi L)` of Eq. 24 by player, for completed levels or for attempts."""
+    if isinstance(data, attempts.Visits):
+        return attempts.joint_log_likelihood(parameters, data, spec)
     return joint_from_values(decision_values(parameters, data, spec, lookahead), parameters, data).T
 
 
 @partial(jax.jit, static_argnames="lookahead")
 def player_log_likelihood(
-    parameters: Parameters, data: Data, spec: Spec, lookahead: Lookahead
+    parameters: Parameters, data: Data | attempts.Visits, spec: Spec, lookahead: Lookahead
 ) -> Float[Array, " players"]:
     """One term per packed player, with the classes summed out; 0 without a decision."""
-    values = decision_values(parameters, data, spec, lookahead)
-    terms = jax.nn.logsumexp(joint_from_values(values, parameters, data), axis=0)
-    decided = jnp.zeros(len(terms), bool).at[data.player].set(True, mode="drop")
-    return jnp.where(decided, terms, 0)
+    terms = jax.nn.logsumexp(joint_log_likelihood(parameters, data, spec, lookahead).T, axis=0)
+    return jnp.where(data.present, terms, 0)

@@ -16,8 +16,8 @@ from jax.scipy.special import ndtr
 from jaxtyping import Float
 
 from gamedyn_jax.progression.process.beliefs import Beliefs, observe, rescale
-from gamedyn_jax.progression.process.likelihood import by_player, with_level_effects
-from gamedyn_jax.progression.process.parameters import Parameters
+from gamedyn_jax.progression.process.likelihood import effort_effect, level_effect
+from gamedyn_jax.progression.process.parameters import Parameters, by_player
 from gamedyn_jax.progression.process.solver import TILE, Lookahead, States, play_values, tastes_of
 from gamedyn_jax.progression.process.spec import Spec
 from gamedyn_jax.progression.process.utility import MAX_LOG_OPERATIONS
@@ -97,7 +97,8 @@ def simulate(
         jax.tree.map(lambda field: field.reshape(spec.classes, -1), beliefs), solved, log_points
     )
     tastes = tastes_of(parameters, spec, jnp.tile(cohort.origin, steps))
-    values = with_level_effects(play_values(tastes, states, spec, lookahead), parameters, solved)
+    values = play_values(tastes, states, spec, lookahead)
+    values += level_effect(parameters, states) + effort_effect(parameters, states)
     begun = (step[:, None] >= cohort.first_step[None])[None]
     log_operations = jnp.clip(
         log_points[None, :, None] - efficiency, -MAX_LOG_OPERATIONS, MAX_LOG_OPERATIONS

@@ -21,7 +21,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float, Int
 
-from gamedyn_jax.core.devices import lanes
+from gamedyn_jax.core.devices import fitting_in_memory, lanes
 from gamedyn_jax.progression.process import rational
 from gamedyn_jax.progression.process.beliefs import Beliefs, observe, predict
 from gamedyn_jax.progression.process.parameters import Parameters, is_traced
@@ -43,6 +43,9 @@ TILE = 128
 ASSUMED_VALUE = 100.0
 # The weight of the first level that a rough look-ahead leaves out.
 ROUGH_WEIGHT = 0.05
+# Arrays that are held for each imagined level: of one path, of each unit of a rational class's
+# width, and how many times as many when the loops themselves are differentiated.
+PATH_COPIES, RATIONAL_COPIES, REVERSE_COPIES = 4, 8, 16
 
 
 class States(NamedTuple):
@@ -77,6 +80,8 @@ def lookahead_for(spec: Spec, steps: int, parameters: Parameters | None = None) 
 
 def lookahead_length(spec: Spec, steps: int, parameters: Parameters | None = None) -> int:
     """How many levels, the present one included, keep the rest worth under `spec.tolerance`."""
+    if spec.attempts:
+        return steps  # All players imagine the same future, which is solved once.
     length = _levels_until(spec.tolerance / ASSUMED_VALUE, spec, steps)
     if spec.discount and length < steps and parameters is not None and not is_traced(parameters):
         bound = max(_value_bound(parameters, spec, steps), ASSUMED_VALUE)
@@ -88,7 +93,11 @@ def lookahead_length(spec: Spec, steps: int, parameters: Parameters | None = Non
 def search_lookahead(spec: Spec, steps: int) -> Lookahead:
     """The look-ahead to search for the mode by: a rough one, where that halves the look-ahead."""
     exact, short = lookahead_length(spec, steps), _levels_until(ROUGH_WEIGHT, spec, steps)
-    return Lookahead(short, rough=True) if 2 * short <= exact else Lookahead(exact)
+    return (
+        Lookahead(short, rough=True)
+        if 2 * short <= exact and not spec.attempts
+        else Lookahead(exact)
+    )
 
 
 def _levels_until(weight: float, spec: Spec, steps: int) -> int:
@@ -100,7 +109,7 @@ def _levels_until(weight: float, spec: Spec, steps: int) -> int:
 
 def _value_bound(parameters: Parameters, spec: Spec, steps: int) -> float:
     """An upper bound on V anywhere: every level at its best operations, then completion."""
-    given = parameters._replace(level_effects=None).present()
+    given = parameters.by_class(spec)
     tastes: Any = dict(zip(given, np.broadcast_arrays(*given.values()), strict=True))
     best = 0.0
     for step in np.linspace(1, steps, 17):
@@ -110,6 +119,18 @@ def _value_bound(parameters: Parameters, spec: Spec, steps: int) -> float:
         flow = np.exp(gain) * enjoyed + at_level(tastes, "accomplishment", step)
         best = max(best, float(flow.max()))
     return (best + 0.4) / (1 - spec.discount) + float(np.abs(tastes.get("completion", 0)).max())
+
+
+def tile_bytes(spec: Spec, steps: int, lookahead: Lookahead) -> int:
+    """About the working memory of one tile's values and gradient."""
+    if any(spec.rational):
+        return 4 * TILE * spec.width * lookahead.length * RATIONAL_COPIES
+    return 4 * TILE * spec.classes * min(steps, lookahead.length + TILE) * PATH_COPIES
+
+
+def tiles_together(spec: Spec, steps: int, lookahead: Lookahead) -> int:
+    """How many tiles to solve at once: one on a CPU, and elsewhere what memory allows."""
+    return lanes(1, fitting_in_memory(tile_bytes(spec, steps, lookahead)))
 
 
 def tastes_of(parameters: Parameters, spec: Spec, player: Any = None) -> Tastes:
@@ -145,7 +166,12 @@ def play_values(
         return _mixed_values(tastes, states, spec, lookahead)
     if spec.rational[0]:
         solve = partial(rational.play_values, spec=spec, length=lookahead.length)
-        return _over_tiles(jax.checkpoint(solve), tastes, states, lanes(1, 16))
+        return _over_tiles(
+            jax.checkpoint(solve),
+            tastes,
+            states,
+            tiles_together(spec, len(states.log_points), lookahead),
+        )
     return _bounded_values(_without(tastes, "variance"), states, spec, lookahead)
 
 
@@ -297,8 +323,8 @@ def _solve_tile(
 def _solve(
     tastes: Tastes, states: States, spec: Spec, lookahead: Lookahead, names: tuple[str, ...]
 ) -> tuple[Array, Tastes]:
-    together = lanes(1, 4096)
-    tile = partial(_solve_tile, spec=spec, lookahead=lookahead, names=names, fixed=together > 1)
+    together = tiles_together(spec, len(states.log_points), lookahead)
+    tile = partial(_solve_tile, spec=spec, lookahead=lookahead, names=names, fixed=lanes(1, 2) > 1)
     return _over_tiles(tile, tastes, states, together)
 
 
@@ -326,11 +352,13 @@ def _bounded_values_jvp(
     leaves, structure = jax.tree.flatten(primals)
     moving = {i: tangent for i, tangent in enumerate(jax.tree.leaves(tangents)) if moves(tangent)}
     solve = partial(_solve_tile, spec=spec, lookahead=lookahead, names=(), fixed=True)
+    kept = REVERSE_COPIES * tile_bytes(spec, len(primals[1].log_points), lookahead)
+    together = lanes(8, fitting_in_memory(kept))
 
     def values_at(moved: dict[int, Array]) -> Array:
         inputs = jax.tree.unflatten(
             structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
         )
-        return _over_tiles(jax.checkpoint(solve), inputs[0], inputs[1], lanes(8, 1024))[0]
+        return _over_tiles(jax.checkpoint(solve), inputs[0], inputs[1], together)[0]
 
     return jax.jvp(values_at, ({i: leaves[i] for i in moving},), (moving,))

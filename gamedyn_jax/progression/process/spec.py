@@ -6,10 +6,13 @@ from typing import Any
 import jax
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.limits import LIMITS, check_choice, check_number
+from gamedyn_jax.core.limits import LIMITS, check_choice, check_flags, check_number
 
 EXPECTATIONS = ("bounded", "unbiased", "shifted", "rational", "rational-shifted")
 MAX_RATIONAL_PATHS = 16_384
+_FOR_COMPLETED_LEVELS = (
+    *("expectation", "warmup", "belief_weight", "trends", "utility", "effort_effects"),
+)
 
 
 @jax.tree_util.register_static
@@ -34,6 +37,11 @@ class Spec:
         tolerance: The most that cutting the look-ahead may change a value of playing.
         rational_paths: Belief paths per decision under rational expectations; an even number.
             Fits and simulations, in which the error averages out, use a 16th, but at least 32.
+        effort_effects: Whether a player's efficiency so far bears on quitting in ways that they do
+            not foresee: by its last value, its mean and its spread. By default, as `level_effects`.
+        attempts: Whether to model won and lost attempts, from level 1, or completed levels. By
+            default `fit` models attempts where the panel has them. That model has no warm-up, and
+            takes only `classes`, `discount`, `level_effects` and `completion`.
     """
 
     classes: int = 2
@@ -47,11 +55,16 @@ class Spec:
     utility: str = "log"
     tolerance: float = 1e-3
     rational_paths: int = 512
+    effort_effects: bool | None = None
+    attempts: bool | None = None
 
     def __post_init__(self) -> None:
+        check_flags(effort_effects=self.effort_effects, attempts=self.attempts)
+        if self.attempts:
+            self._take_attempts()
         self._check_number("classes", int, 1, LIMITS["classes"])
         self._check_number("discount", float, 0, 1)
-        self._check_number("warmup", int, 1, 1000)
+        self._check_number("warmup", int, 0 if self.attempts else 1, 1000)
         self._check_number("belief_weight", float, 1e-8, 1e8)
         self._check_number("tolerance", float, 1e-15, 1)
         self._check_number("rational_paths", int, 2, MAX_RATIONAL_PATHS)
@@ -71,6 +84,15 @@ class Spec:
         check_choice("level_effects", self.level_effects, (True, False))
         check_choice("completion", self.completion, (True, False))
 
+    def _take_attempts(self) -> None:
+        for name in _FOR_COMPLETED_LEVELS:
+            if (value := getattr(self, name)) and value != getattr(Spec, name):
+                raise InputError(
+                    f"{name}={value!r} is a setting of the model of completed levels, but this is "
+                    "a model of won and lost attempts. Leave it out, or give Spec attempts=False."
+                )
+        object.__setattr__(self, "warmup", 0)
+
     def _check_number(self, name: str, kind: type, low: float, high: float) -> None:
         value = check_number(name, getattr(self, name), low, high, whole=kind is int)
         object.__setattr__(self, name, value)
@@ -79,7 +101,12 @@ class Spec:
     def paper(cls, **changes: Any) -> "Spec":
         """The paper's proposed model: no level effects, and beliefs fitted to the warm-up alone."""
         paper: dict[str, Any] = {"belief_weight": 1e-4, "level_effects": False}
+        paper |= {"effort_effects": False, "attempts": False}
         return cls(**paper | changes)
+
+    def given(self, attempts: bool) -> "Spec":
+        """The spec for a panel, or parameters, with or without `attempts`, if it left that open."""
+        return replace(self, attempts=True) if attempts and self.attempts is None else self
 
     @property
     def expectations(self) -> tuple[str, ...]:
@@ -91,6 +118,8 @@ class Spec:
     @property
     def biased(self) -> tuple[bool, ...]:
         """Whether each class has an `optimism`."""
+        if self.attempts:
+            return (False,) * self.classes
         return tuple(kind not in ("unbiased", "rational") for kind in self.expectations)
 
     @property
@@ -113,6 +142,8 @@ class Spec:
     @property
     def names(self) -> tuple[str, ...]:
         """The class parameters that this variant uses."""
+        if self.attempts:
+            return "share", "skill", "accomplishment", "frustration"
         suffixes = ("", "_trend", "_curvature") if self.trends == "quadratic" else ("", "_trend")
         names = ["share"]
         for term in ("gain", "cost", "accomplishment"):
@@ -123,3 +154,33 @@ class Spec:
         if any(self.biased):
             names.append("optimism")
         return (*names, "variance", "baseline", "persistence")
+
+    @property
+    def common(self) -> tuple[str, ...]:
+        """The parameters that all classes have in common, but for those `by_level`."""
+        if not self.attempts:
+            effort = self.level_effects if self.effort_effects is None else self.effort_effects
+            return ("typical_efficiency", "effort_effects") * effort
+        names = ["skill_spread", "practice", "patience_spread", "retry_spread", "affinity"]
+        names += ["accomplishment_trend", "frustration_trend", "discouragement"]
+        return (*names, *["completion"] * (self.completion and self.discount > 0))
+
+    @property
+    def by_level(self) -> tuple[str, ...]:
+        """The parameters with an entry for each level after the warm-up."""
+        if not self.attempts:
+            return ("level_effects",) * self.level_effects
+        return ("difficulty", *("level_effects", "retry_effects") * self.level_effects)
+
+    def entries(self, name: str, steps: int) -> list:
+        """What the entries of a parameter that all classes share stand for."""
+        if name in self.by_level:
+            return list(range(self.warmup + 1, self.warmup + 1 + steps))
+        if name.endswith("_trend"):
+            return stretches(steps)
+        return ["last", "mean", "spread"] if name == "effort_effects" else [None]
+
+
+def stretches(levels: int) -> list[int]:
+    """The levels at which a trend of a model of attempts takes a new slope: 1, 4, 8, 16..."""
+    return [1, *(2**power for power in range(2, (levels - 1).bit_length()))]

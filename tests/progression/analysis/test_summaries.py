@@ -68,6 +68,14 @@ def test_simulated_players_are_calibrated_under_the_likelihood(true_model, crowd
     np.testing.assert_allclose(groups.played, groups.probability, atol=0.025)
 
 
+def test_effort_effects_act_alike_in_simulation_and_in_the_likelihood(true_model):
+    parameters = PAPER_PARAMETERS._replace(effort_effects=(0.3, 0.4, -0.5), typical_efficiency=3)
+    panel = progression.example_panel(3000, parameters=parameters)
+    tables = [m.decisions(panel) for m in (Model.from_parameters(parameters, Spec()), true_model)]
+    own, other = ((table.played - table.probability).mean() for table in tables)
+    assert abs(own) < 0.01 < 0.05 < abs(other)
+
+
 def test_survival_matches_drawn_players_overall_and_by_class(true_model, crowd):
     panel, classes = crowd
     survival = true_model.survival(panel)

@@ -60,7 +60,8 @@ def test_equal_attempts_are_not_duplicates():
     assert read_panel(frame, levels=5, operations=None).operations.tolist() == [3, 1, 1]
     panel = read_panel(pd.concat([frame, frame[2:3]]), levels=5, completed="won")
     assert (panel.operations.tolist(), panel.completed.tolist()) == ([72], [1, 0])
-    assert panel.summary()["unfinished last levels dropped"] == 2
+    assert panel.summary()["unfinished last levels"] == 2
+    assert [list(part) for part in panel.losses] == [[2], [1, 1]]
 
 
 def test_the_highest_level_says_who_is_active():

@@ -12,7 +12,7 @@ def test_relabelling_undoes_switched_classes(map_model):
         lambda value: np.stack([value[0, :200], value[0, 200:400]]), map_model.draws
     )
     order = np.broadcast_to([[[0, 1]], [[1, 0]]], (2, 200, 2))
-    restored = relabelled(permuted(draws, order), map_model.parameters, PLAIN)
+    restored = relabelled(permuted(draws, order, PLAIN), map_model.parameters, PLAIN)
     np.testing.assert_array_equal(restored.gain, draws.gain)
 
 

@@ -30,6 +30,8 @@ from tests.progression import oracle
 PLAIN = Spec(level_effects=False)
 RICH = PAPER_PARAMETERS._replace(
     level_effects=0.3 * np.sin(np.arange(21)),
+    effort_effects=(0.1, 0.3, -0.2),
+    typical_efficiency=(3.0,),
     gain_curvature=(0.002, -0.001),
     cost_curvature=(-0.003, 0.001),
     accomplishment_curvature=(0.0005, -0.0002),
@@ -84,7 +86,7 @@ def test_gradients_match_finite_differences(few_players, double, tolerance):
         )
     with jax.enable_x64():
         for name, value in parameters.present().items():
-            for index in range(2):
+            for index in range(min(len(value), 2)):
                 step = 1e-7 * (np.arange(len(value)) == index)
                 up, down = (
                     np.sum(np.asarray(log_likelihood(moved, few_players, spec)))
