@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 from lifetimes import GammaGammaFitter, ParetoNBDFitter
 
-from gamedyn_jax.engagement.baselines.customer_base import last_window, recency_frequency
+from gamedyn_jax.engagement.baselines.customer_base import recency_frequency
 from gamedyn_jax.engagement.data.log import Log
-from gamedyn_jax.engagement.data.outcomes import Window, actuals, quantities, window_actuals
+from gamedyn_jax.engagement.data.outcomes import quantities, window_actuals
 
 DAY = 24.0
 LOOK_BACK_DAYS = (1, 3, 7, 14, 28)
@@ -24,18 +24,6 @@ TREES = {
     "num_threads": 1,
     "verbose": -1,
 }
-
-
-def peer_forecasts(log: Log, cutoff: str, horizon: str) -> Window:
-    """The actuals, and each peer's forecast, all in the order of `log.before(cutoff).players`.
-
-    Peers see only that earlier log. The trees are left out where it is too short to train them.
-    """
-    past, span = log.before(cutoff), log.clock.span(horizon)
-    forecasts = {"last window": last_window(past, span), "Pareto/NBD": pareto_nbd(past, span)}
-    if past.end - past.start.min() > span + 7 * DAY:
-        forecasts["LightGBM"] = boosted_trees(past, span)
-    return Window(actuals(log, cutoff, horizon), forecasts)
 
 
 def pareto_nbd(past: Log, span: float) -> pd.DataFrame:
@@ -82,7 +70,7 @@ def boosted_trees(past: Log, span: float) -> pd.DataFrame:
 
 
 def _features(log: Log, time: float) -> np.ndarray:
-    """(players seen before `time`, inputs): activities, active days and marks, recent and decayed."""
+    """(players seen before `time`, inputs): recent and decayed sums of each quantity."""
     past = log.cut(time)
     ago, first, last = (time - past.start) / DAY, past.offsets[:-1], past.offsets[1:] - 1
     new_day = np.append(True, (np.diff(np.ceil(ago)) != 0) | (np.diff(past.owner) != 0))

@@ -66,7 +66,10 @@ def fit(
     strays = wander.of_log(sample, scaler)
     if scaler.schema.levels:
         # The chain and the network share no parameter, so they are fitted at the same time.
-        with meanwhile(lambda: levels.fit(Counter.of(sample, scaler), scaler, seed)) as chain:
+        # Its batches are small and long, which suits a CPU.
+        with meanwhile(
+            lambda: levels.fit(Counter.of(sample, scaler), scaler, seed), on_cpu=True
+        ) as chain:
             engine, effects = run.train(progress)
             engine.weights["chain"], strays[:, 0] = training_set.workers.agreed(chain.result())
     else:

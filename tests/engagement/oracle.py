@@ -33,7 +33,9 @@ class Oracle:
         self.day = self.scaler.periods.index(self.start)
         self.days = np.arange(self.day[0], self.scaler.periods.index(self.until) + 1)
         self.shifts = self.scaler.shifts(log, self.days)[1][:, 0]
-        self.boost = (self.shifts[1:] - self.shifts[:1]).T[self.day - self.day[0]] * self.scaler.gain
+        self.boost = (self.shifts[1:] - self.shifts[:1]).T[
+            self.day - self.day[0]
+        ] * self.scaler.gain
         self.sparse = np.array([mark.sparse for mark in self.schema.marks])
         self.center = self.scaler.center + self.boost * ~self.sparse
         self.closes = np.minimum(self.scaler.periods.start(self.day + 1), self.until + 0.024)
@@ -154,7 +156,9 @@ class Oracle:
     def intensity(self, seen, t):
         link = np.exp if self.spec.link == "exp" else softplus
         n = sum(not outside for _, outside, _ in self.events[:seen])
-        return link(self.logits(seen, t)[0][0]) / (self.closes[n] - t if self.paced else self.scaler.unit)
+        return link(self.logits(seen, t)[0][0]) / (
+            self.closes[n] - t if self.paced else self.scaler.unit
+        )
 
     def integral(self, seen, begin, end):
         """Midpoints of a fine grid that is finer still near both ends."""
@@ -186,6 +190,9 @@ class Oracle:
                 continue
             mark, (hurdle, size) = self.schema.marks[k], out[:2] + logits[1 + 2 * k : 3 + 2 * k, 0]
             hurdle += self.boost[i, k] * mark.sparse
+            if self.paced and mark.sparse and mark.needs < 0:
+                (some, none), positive = s.odds[k], (self.values[:i, k] > 0).sum()
+                hurdle += np.log((some + positive) / (none + i - positive) * none / some)
             if self.spec.chained_marks and mark.needs >= 0 and values[mark.needs] == 0:
                 hurdle -= 40
             total += log_expit(hurdle if value > 0 else -hurdle)
@@ -226,7 +233,7 @@ class Oracle:
         return time, marks
 
     def counts(self, since):
-        """The chain's term, by the forward algorithm over the stretches between days and `since`."""
+        """The chain's term, by the forward algorithm over the days, split at `since`."""
         periods, days = self.scaler.periods, self.days[:, None]
         chain = Chain(self.w["chain"], self.schema, self.scaler.scales)
         shares = np.array(chain.opening(self.cohort), float)[:, 0]
@@ -234,7 +241,8 @@ class Oracle:
         youth = np.array(chain.youth(self.cohort, days))[:, 0]
         factors = np.array(chain.factor(self.cohort, days, self.shifts[0, :, None]))[:, 0]
         rate, burst, regularity, dispersion = (
-            np.array(x, float).ravel() for x in (chain.rate, chain.burst, chain.regularity, chain.dispersion)
+            np.array(x, float).ravel()
+            for x in (chain.rate, chain.burst, chain.regularity, chain.dispersion)
         )
         total = 0.0
         for day, factor, weight in zip(self.days, factors, youth, strict=True):
@@ -245,8 +253,12 @@ class Oracle:
                 scaled = factor * np.diff(periods.elapsed([begin, end]))[0]
                 scaled *= np.exp(self.effects[0] * (begin >= since))
                 bursts = rate * scaled / (1 + burst * scaled)
-                active = (1 - regularity) * bursts / (1 + bursts) + regularity * np.minimum(bursts, 1)
-                extra = stats.nbinom(dispersion, dispersion / (dispersion + rate * scaled / active - 1))
+                active = (1 - regularity) * bursts / (1 + bursts) + regularity * np.minimum(
+                    bursts, 1
+                )
+                extra = stats.nbinom(
+                    dispersion, dispersion / (dispersion + rate * scaled / active - 1)
+                )
                 count = ((self.start[1:] >= begin) & (self.start[1:] < end)).sum()
                 shares = shares * (active * extra.pmf(count - 1) if count else 1 - active)
                 total += np.log(shares.sum()) * (begin >= since)

@@ -93,13 +93,12 @@ def _paced(
 def _draws(
     weights: Weights,
     group: tuple[Any, ...],
-    uniforms: Array,
     spec: Spec,
     schema: Schema,
     scales: Scales,
 ) -> Array:
     """(columns, draws, rows) marks of an activity at each row's end."""
-    network, (memory, row, player) = build(weights, spec, schema), group
+    network, (memory, row, player, uniforms) = build(weights, spec, schema), group
     prediction = network.predict(memory, player, scales)
     memory, prediction, row = jax.tree.map(
         lambda x: jnp.tile(x, (1,) * (x.ndim - 1) + (_DRAWS,)), (memory, prediction, row)
@@ -126,7 +125,7 @@ def _expected_marks(
     weights = jax.device_put(engine.weights)
 
     def summarise(group: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
-        values = np.asarray(_draws(weights, group, uniforms, *engine.statics))
+        values = np.asarray(_draws(weights, (*group, uniforms), *engine.statics))
         codes = np.tensordot(1 << np.arange(marks), values[:marks] > 0, 1)
         means = values[:marks].mean(1) * np.array(engine.scaler.ticks)[:, None]
         return means, mode(codes).mode, mode(values[-1]).mode if schema.labels else codes[0]

@@ -134,6 +134,7 @@ def _frozen_terms(
     spec: Spec,
     schema: Schema,
     scales: Scales,
+    *,
     changed: tuple[bool, ...],
 ) -> list[Array]:
     """Those of `player_effects.terms` that the `changed` behaviours touch."""
@@ -215,5 +216,5 @@ class PlayerLikelihood:
             given[0], shift = False, rows[0] - self.effects["time"]
             timing = self._activities * shift - self._expected * jnp.expm1(shift)
         changed = (*given[:marked], *(any(given[marked:]), False) * bool(schema.labels))
-        terms = _frozen_terms(rows, self._frozen, *self._engine.statics, changed)
+        terms = _frozen_terms(rows, self._frozen, *self._engine.statics, changed=changed)
         return sum(terms, jnp.asarray(self._constants[~np.array(changed)].sum(0)) + timing)

@@ -96,7 +96,7 @@ def example_match_effect(
 
     def totals(future: np.ndarray | float) -> list[float]:
         season = np.where(past, highlights, future)
-        sessions, _ = _advance(population, kickoff, season, WINDOW, stop, rng)
+        sessions, _ = _advance(population, kickoff, season, (WINDOW, stop), rng)
         return [len(sessions), sessions.hours.sum(), sessions.purchases.sum()]
 
     held = np.array([totals(rng.choice(highlights[past], len(past))) for _ in range(paths)])
@@ -124,7 +124,7 @@ def _history(
     rng = np.random.default_rng(seed)
     matches = _matches(rng)
     kickoff, highlights = matches.kickoff.to_numpy(), matches.highlights.fillna(0).to_numpy()
-    sessions, population = _advance(_newcomers(players, rng), kickoff, highlights, 0, WINDOW, rng)
+    sessions, population = _advance(_newcomers(players, rng), kickoff, highlights, (0, WINDOW), rng)
     return matches, sessions, population, rng
 
 
@@ -162,11 +162,11 @@ def _advance(
     players: _Players,
     kickoff: np.ndarray,
     highlights: np.ndarray,
-    start: float,
-    stop: float,
+    span: tuple[float, float],
     rng: np.random.Generator,
 ) -> tuple[pd.DataFrame, _Players]:
-    """Sessions that begin in [start, stop), by Ogata's thinning, and the players afterwards."""
+    """Sessions that begin in the `span`, by Ogata's thinning, and the players afterwards."""
+    start, stop = span
     edges = np.concatenate([[0.0], kickoff, [np.inf]])
     since_match = edges[:-1, None] - kickoff[None, :]
     fading = np.where(since_match >= 0, np.exp(-np.abs(since_match) / MATCH_MEMORY), 0.0)

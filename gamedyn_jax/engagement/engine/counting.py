@@ -186,7 +186,7 @@ def _opening(weights: dict[str, Array], cohort: Cohort, schema: Schema, scales: 
 
 def opening(engine: Engine, cohort: Cohort) -> np.ndarray:
     """(states, players): the shares in which players begin."""
-    weights, statics = engine.weights["chain"], engine.statics[1:]
+    weights, statics = engine.weights["chain"], engine.scaler.for_chain
     return devices.map_chunks(lambda own: _opening(weights, own, *statics), cohort, lanes())
 
 
@@ -235,7 +235,7 @@ def _pieces(counts: Counts) -> Iterator[Counts]:
 def runs(engine: Engine, counter: Counter, prior: np.ndarray | None = None) -> Iterator[Run]:
     """Filter the counts from `prior`, or from the opening shares, in pieces of one shape."""
     prior = opening(engine, counter.cohort) if prior is None else prior
-    weights, statics = jax.device_put((engine.weights["chain"], engine.statics[1:]))
+    weights, statics = jax.device_put((engine.weights["chain"], engine.scaler.for_chain))
     order = np.argsort(-counter.length, kind="stable")
     for players in np.split(order, range(lanes(), len(order), lanes())):
         own = counter.take(players)
@@ -324,7 +324,7 @@ def expected(
 
     Those are the mean count, the chance of any activity, and the chance of the first one.
     """
-    weights, statics = jax.device_put((engine.weights["chain"], engine.statics[1:]))
+    weights, statics = jax.device_put((engine.weights["chain"], engine.scaler.for_chain))
     for begin in range(0, len(counter.first), lanes()):
         own = counter.take(players := slice(begin, begin + lanes()))
         both, cohort = devices.pad(

@@ -18,7 +18,6 @@ from gamedyn_jax.engagement.process.spec import Spec
 
 BY_ACTIVITY = ("start", "duration", "open", "counts", "amounts", "category")
 """The fields of a log that have a value for each activity."""
-_BLOCK_ROWS = 1 << 17
 
 
 class Position(NamedTuple):
@@ -228,12 +227,17 @@ def with_activities(log: Log, rows: Any, offsets: np.ndarray) -> Log:
     return replace(log, offsets=offsets, **kept)
 
 
+def block_rows() -> int:
+    """About how many rows a block has."""
+    return devices.lanes(cpu=1 << 17, accelerator=1 << 20)
+
+
 def blocks(log: Log) -> Iterator[tuple[slice, Log]]:
     """The log in runs of players that are small enough to hold a row's full output for."""
     rows = np.diff(log.offsets) + 1
     if log.calendar is not None:
         rows = rows + len(np.unique(log.calendar.time[log.calendar.time < log.end])) // 2
-    block = (np.cumsum(rows) - rows) // _BLOCK_ROWS
+    block = (np.cumsum(rows) - rows) // block_rows()
     edges = np.append(np.flatnonzero(np.diff(block, prepend=-1)), len(rows))
     for begin, end in pairwise(edges):
         yield slice(begin, end), part(log, slice(begin, end))
@@ -243,8 +247,9 @@ def lay_out(offsets: np.ndarray) -> np.ndarray:
     """(steps, lanes) row numbers with players end to end, longest first; -1 is padding."""
     sizes = np.diff(offsets)
     lanes = devices.lanes(cpu=devices.LANES, accelerator=2048)
-    if sizes.max() * lanes > max(8 * offsets[-1], 1 << 20):
-        lanes = 8
+    # The longest history sets the steps. A CPU pays for idle lanes, and a GPU only stores them.
+    if sizes.max() * lanes > max(8 * offsets[-1], devices.lanes(cpu=1 << 20, accelerator=1 << 25)):
+        lanes = devices.lanes(cpu=8, accelerator=128)
     filled = [(0, lane) for lane in range(lanes)]
     step, lane = np.zeros((2, len(sizes)), np.int64)
     for player in np.argsort(-sizes, kind="stable"):

@@ -114,7 +114,7 @@ def _event_terms(
         outputs = events.outputs[column]
         outputs = jnp.concatenate([outputs[: len(own)] + own, outputs[len(own) :]])
         values = events.values[column]
-        found += marks.column_terms(column, outputs, values, events.censored, schema, scales)
+        found += marks.column_terms(column, outputs, (values, events.censored), schema, scales)
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -61,20 +62,17 @@ def _empty_memory(weights: Weights, spec: Spec, schema: Schema, lanes: int) -> M
 @devices.compiled("spec")
 def _chunk(
     weights: Weights,
-    memory: Memory,
-    rows: Row,
-    players: Player,
-    saved: Memory | None,
-    uniforms: Array,
+    inputs: tuple[Memory, Row, Player, Array],
     spec: Spec,
     schema: Schema,
     scales: Scales,
 ) -> tuple[Memory, Seen]:
-    network = build(weights, spec, schema)
-
-    memory, memories, seen = likelihood.scan_rows(network, memory, rows, players, scales, saved)
+    (memory, rows, players, uniforms), network = inputs, build(weights, spec, schema)
+    memory, memories, seen = likelihood.scan_rows(network, memory, rows, players, scales)
     flat = likelihood.flatten(rows)
-    integral = likelihood.sampled_integral(network, seen.hazard, flat, uniforms, 8, scales).sum(0)
+    integral = likelihood.sampled_integral(
+        network, seen.hazard, flat, likelihood.stratified(uniforms, 8), scales
+    )
     return memory, Seen(memories, seen, integral)
 
 
@@ -84,12 +82,8 @@ def replay(
     players: Player,
     keep: Callable[[Seen], Any],
     wanted: np.ndarray | None = None,
-    before: Memory | None = None,
 ) -> Any:
-    """`keep` of what is seen at every row, or at the `wanted` rows, with rows on the last axis.
-
-    Players start with the memories `before`, or with empty ones.
-    """
+    """`keep` of what is seen at every row, or at the `wanted` rows, with rows on the last axis."""
     layout = packing.lay_out(stream.offsets)
     layout = np.pad(layout, ((0, -len(layout) % _STEPS), (0, 0)), constant_values=-1)
     is_wanted = np.full(stream.offsets[-1] + 1, wanted is None)
@@ -99,8 +93,8 @@ def replay(
     for chunk in np.split(layout, len(layout) // _STEPS):
         rows, place = devices.take(stream.rows, chunk), chunk.ravel()
         uniforms = (place * hashing.GOLDEN_RATIO % 1).astype(rows.length.dtype)
-        own, saved = devices.take((players, before), rows.player)
-        memory, seen = _chunk(weights, memory, rows, own, saved, uniforms, *engine.statics)
+        inputs = memory, rows, devices.take(players, rows.player), uniforms
+        memory, seen = _chunk(weights, inputs, *engine.statics)
         kept = np.flatnonzero(is_wanted[place])
         found.append(devices.take(jax.device_get(keep(seen)), kept))
         places.append(place[kept])
@@ -110,9 +104,42 @@ def replay(
     return devices.take(devices.join(found), order)
 
 
+@devices.compiled("spec")
+def _absorbed(
+    weights: Weights,
+    inputs: tuple[Row, Memory, Player, Array],
+    spec: Spec,
+    schema: Schema,
+    scales: Scales,
+) -> Memory:
+    """Each lane's memory after the rows from one bound up to the other, which adds nothing."""
+    (rows, memory, player, (first, last)), network = inputs, build(weights, spec, schema)
+
+    def step(passed: Array, memory: Memory) -> Memory:
+        row = jax.tree.map(lambda x: x[..., jnp.minimum(first + passed, last)], rows)
+        return likelihood.absorb_row(network, memory, row, player, scales)
+
+    return jax.lax.fori_loop(0, (last - first).max(), step, memory)
+
+
 def remember(engine: Engine, stream: packing.Stream, players: Player, before: Memory) -> Memory:
-    """Each player's memory after their last row, if it was `before` at their first."""
-    return replay(engine, stream, players, lambda seen: seen.memory, stream.last, before)
+    """Each player's memory after their rows. Players with about as many go side by side."""
+    bounds = np.array([stream.offsets[:-1], stream.last], np.int32)
+    order = np.argsort(bounds[0] - bounds[1], kind="stable")[
+        : np.count_nonzero(bounds[1] - bounds[0])
+    ]
+    rows = devices.pad(
+        stream.rows, devices.bucket(stream.offsets[-1], 3 * packing.block_rows() // 2)
+    )
+    weights, rows = jax.device_put((engine.weights, rows))
+    found = devices.map_chunks(
+        lambda own: _absorbed(weights, (rows, *own), *engine.statics),
+        devices.take((before, players, bounds), order),
+        devices.lanes(cpu=devices.LANES, accelerator=1 << 15),
+    )
+    place = np.arange(len(stream.last))
+    place[order] = len(place) + np.arange(len(order))
+    return devices.take(devices.join([before, found]), place)
 
 
 @devices.compiled("spec")
@@ -120,7 +147,7 @@ def _logits(
     group: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> tuple[Array, Array]:
     hazard, start, offset = group
-    logits = likelihood.node_logits(hazard, start, offset, spec, schema, scales)
+    logits = intensity.logit(hazard, start.later(offset, scales), spec, schema, scales)
     return logits, intensity.rate(logits, spec)
 
 

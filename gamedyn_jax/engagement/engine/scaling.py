@@ -15,6 +15,7 @@ from gamedyn_jax.engagement.data.clock import Clock
 from gamedyn_jax.engagement.data.log import Log, mark_columns
 from gamedyn_jax.engagement.data.outside_events import Calendar
 from gamedyn_jax.engagement.data.periods import Periods, outages
+from gamedyn_jax.engagement.engine import starting
 from gamedyn_jax.engagement.engine.event_effects import EventEffects
 from gamedyn_jax.engagement.process.chain import Cohort
 from gamedyn_jax.engagement.process.schema import Mark, Scales, Schema
@@ -26,10 +27,7 @@ _LARGEST_BINOMIAL = 300
 _MOST_LEVELS = 24
 """An attribute's rarer levels share the baseline."""
 _OPENING = (2.0, 14.0, 90.0)
-_LATELY = ()
-"""Cohorts may differ by how near to the log's two ends they came, on these scales of periods."""
-_FEWEST_PERIODS = 3
-_CYCLES = (5, 95)
+"""Cohorts may differ by how soon after the log's opening they came, on these scales of periods."""
 
 
 def real() -> np.dtype:
@@ -83,9 +81,10 @@ class Scaler:
     arrivals: bool
     """Whether a player's time of arrival is a trait."""
     periods: Periods
+    odds: list[list[float]]
     rates: list[float]
     waits: list[float]
-    """These two are as in `Scales`."""
+    """These three are as in `Scales`."""
     outages: list[list[float]]
     """Each period in which the training log broke down, and the share of it that was recorded."""
     gain: list[float]
@@ -144,25 +143,23 @@ class Scaler:
             harmonics=_harmonics(log, log.end - opened) if spec.rhythm else (),
         )
         periods, waits = Periods.of(log), np.zeros(0)
-        if spec.levels and _counts_periods(log, periods):
-            waits = _renewals(log, periods)
+        if spec.levels and starting.counts_periods(log, periods):
+            waits = starting.renewals(log, periods)
             schema = replace(
                 schema,
                 levels=spec.levels,
-                cohort_traits=len(_OPENING) + len(_LATELY) + schema.traits - spec.summaries,
+                cohort_traits=len(_OPENING) + schema.traits - spec.summaries,
                 weekly=log.clock.dated and periods.length == _WEEK / 7 and window > 2 * _WEEK,
                 once=grid >= periods.length,
                 cycle=len(waits),
             )
-        lifetimes = (log.until - log.start[log.offsets[:-1]]) / periods.length
-        highest = 3.0 if schema.once else max((np.diff(log.offsets) / (lifetimes + 7)).max(), 0.3)
         lost, events = outages(periods.returns(log)), None
         if calendar is not None and schema.levels:
             events = EventEffects.fit(log, periods, lost)
         elif calendar is not None and not calendar.audience.empty:
             raise InputError(
                 "Events with an audience need hidden levels: use the default `Spec`, and a log "
-                f"that observes its players for {_FEWEST_PERIODS} days or more."
+                f"that observes its players for {starting.FEWEST_PERIODS} days or more."
             )
         outside = []
         if calendar is not None:
@@ -185,10 +182,13 @@ class Scaler:
             attributes,
             spec.summaries,
             periods,
-            [min(0.01, highest / 100), float(highest)],
+            [starting.beta_prior(log, values) for values in columns.values()]
+            if schema.levels
+            else [],
+            starting.rates(log, periods, schema).tolist(),
             waits.tolist(),
             [list(pair) for pair in lost.items()],
-            [_gain(*each) for each in zip(marks, positive, sizes, strict=True)],
+            [starting.gain(*each) for each in zip(marks, positive, sizes, strict=True)],
             events,
         )
 
@@ -198,8 +198,21 @@ class Scaler:
         duration_tick = self.ticks[0] if self.schema.timed else self.unit
         times = np.array([self.shortest, self.window, self.week, self.grid, duration_tick])
         values = [np.log(self.unit), *(times / self.unit), self.center, self.spread, self.largest]
-        values += [self.gain, self.periods.length / self.unit, self.rates, self.waits]
+        values += [self.gain, self.periods.length / self.unit, np.reshape(self.odds, (-1, 2)).T]
+        values += [self.rates, self.waits]
         return Scales(*(np.asarray(value, real()) for value in values))
+
+    @cached_property
+    def for_chain(self) -> tuple[Schema, Scales]:
+        """Only what the chain reads, so that logs with other marks share its compiled programs."""
+        own = {
+            name: getattr(self.schema, name)
+            for name in ("levels", "cohort_traits", "weekly", "once", "cycle")
+        }
+        unread: dict[str, Any] = {
+            name: None for name in Scales._fields if name not in ("rates", "waits")
+        }
+        return Schema((), False, None, (), None, 0, (), **own), self.scales._replace(**unread)
 
     @property
     def week(self) -> float:
@@ -271,7 +284,6 @@ class Scaler:
         installed = self.periods.index(np.fmin(profile.installed, profile.first))
         waited, unknown = np.maximum(joined - opened, 0), np.isnan(profile.installed)
         rows = [np.where(unknown, np.exp(-waited / x), installed < opened) for x in _OPENING]
-        rows += [np.exp(np.minimum(joined, 0) / x) for x in _LATELY]
         rows += self._attributes(profile.attributes)
         return Cohort(joined, installed, np.array(rows, real()))
 
@@ -328,34 +340,6 @@ class Scaler:
         settings["periods"] = Periods(**settings["periods"])
         settings["events"] = settings["events"] and EventEffects(**settings["events"])
         return cls(**settings)
-
-
-def _gain(mark: Mark, positive: float, log_sizes: np.ndarray) -> float:
-    """The inverse slope of the mark's log mean in its hurdle's logit, or in its law's centre."""
-    if mark.sparse:
-        return 1 / (1 - positive)
-    mean = float(np.exp(log_sizes).mean())
-    return 1.0 if mark.law == "log-normal" else mean / max(mean - 1, 0.25)
-
-
-def _counts_periods(log: Log, periods: Periods) -> bool:
-    """Whether the log has counts to learn from, which sequences cut at their last event lack."""
-    last = log.offsets[1:] - 1
-    ends = log.start[last] + (0 if log.duration is None else np.nan_to_num(log.duration[last]))
-    cut_short = (log.until <= log.clock.tick_end(ends)) & (log.until < log.end)
-    return cut_short.mean() < 0.5 and log.end - log.start.min() >= _FEWEST_PERIODS * periods.length
-
-
-def _renewals(log: Log, periods: Periods) -> np.ndarray:
-    """The shares of gaps up to a billing cycle: three lengths that stand far above those around."""
-    gaps = np.diff(periods.index(log.start))[np.diff(log.owner) == 0]
-    counts = np.bincount(gaps, minlength=_CYCLES[1] + 5)
-    near, around = (np.convolve(counts, np.ones(width), "same") for width in (3, 7))
-    lengths = np.arange(*_CYCLES)
-    peak = lengths[near[lengths].argmax()]
-    if near[peak] < max(0.2 * counts[1:].sum(), 3 * (around - near)[peak], 20):
-        return np.zeros(0)
-    return (counts[1 : peak + 3] + 0.1) / counts[1 : peak + 3].sum()
 
 
 def _prerequisite(columns: list[np.ndarray]) -> int:

@@ -27,7 +27,14 @@ def model(stored: Stored) -> Contents:
     clock, marks, end = scaler["clock"], len(scaler["ticks"]), arrays["trained_until"].max()
     length = 24.0 if clock["dated"] else scaler["window"] / 64
     periods = Periods(length, float(end // length * length), clock["timezone"], [0.0, 1.0])
-    added = {"rates": [1.0, 1.0], "waits": [], "outages": [], "gain": [1.0] * marks, "events": None}
+    added = {
+        "odds": [],
+        "rates": [],
+        "waits": [],
+        "outages": [],
+        "gain": [1.0] * marks,
+        "events": None,
+    }
     # The old file has the slope and curvature in the timing logit, in each of 60 equal stretches.
     slope, curvature = arrays["drift"][:2, 0].reshape(2, 6, -1).sum(-1)
     stretch = (end - scaler["opened"]) / 6 / length
@@ -50,6 +57,7 @@ def state(stored: Stored) -> Contents:
             [arrays["memory.summaries.activities"] + ~np.isnan(running), *marks]
         ),
         "past.recent": unknown,
+        "memory.summaries.positive": np.zeros((0, len(unknown)), np.float32),
         "first": np.fmin(arrays["recent.arrival"], running),
         "installed": unknown,
         "returns": np.zeros((2, 0), int),

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.stats import qmc
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.engine import counting
 from gamedyn_jax.engagement.engine.counting import Counter
-from gamedyn_jax.engagement.engine.scaling import real
+from gamedyn_jax.engagement.engine.scaling import Scaler, real
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.fitted.state import State
 from gamedyn_jax.engagement.forecasting.futures import audiences, needs_levels, ordinary
@@ -21,7 +22,7 @@ from gamedyn_jax.engagement.process.network.network import Weights, build
 from gamedyn_jax.engagement.process.schema import Pacing, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
 
-_SITUATIONS = 12
+_SITUATIONS = 16
 
 
 class Means(NamedTuple):
@@ -42,45 +43,48 @@ def _per_activity(
     weights: Weights, inputs: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> Float[Array, "2 marks players"]:
     """`marks.means` of the next activity, over some situations in which it may come."""
-    (memory, player, (size, pause), (shares, uniforms)), network = (
+    (memory, player, (size, pause), (profile, points)), network = (
         inputs,
         build(weights, spec, schema),
     )
-    prediction, none = network.predict(memory, player, scales), jnp.zeros_like(size)
-    follows = 1 - 1 / size
+    prediction, none, period = (
+        network.predict(memory, player, scales),
+        jnp.zeros_like(size),
+        scales.period,
+    )
 
-    def situation(total: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-        ((phase, within, before, after), uniforms) = inputs
-        # Quick returns are spread evenly in logs, up to the time that the period has had.
-        quick = scales.shortest * (within * scales.period / size / scales.shortest + 1) ** (
-            before / follows
+    def situation(total: Array, point: Array) -> tuple[Array, None]:
+        (day, before, after, place, wait), uniforms = point[:5], point[5:].reshape(-1, 3, 1)
+        # If a period's count is geometric, so are those before and after any one of its activities.
+        earlier, later = (jnp.floor(jnp.log(u) / jnp.log1p(-1 / size)) for u in (before, after))
+        within = jnp.interp(
+            (earlier + place) / (earlier + later + 1), profile, jnp.linspace(0, 1, len(profile))
         )
-        silence = jnp.where(before < follows, quick, (pause - 1 + 2 * within) * scales.period)
-        later = jnp.floor(
-            jnp.log(after) / jnp.log(follows * jnp.sqrt(2 - 2 * within).clip(max=1) + 1e-9)
-        )
-        room = (1 - within + pause * (later == 0)) * scales.period
+        quick = scales.shortest * (1 + within * period / (earlier + 1e-9) / scales.shortest) ** wait
+        silence = jnp.where(earlier > 0, quick, (pause - 1 + within + wait / 2) * period)
+        room = (1 - within + pause * (later == 0)) * period
         pacing = Pacing(1 + later, none, room, jnp.zeros((len(schema.marks), len(size))))
-        at = Moment(silence, silence, none + phase)
+        at = Moment(silence, silence, day + within * period / scales.week)
         given = network.mark_inputs(memory, prediction, at, pacing, scales)
-        values = network.marks.draw(
-            uniforms[..., None] + none[None, None], *given, (none, None), scales
-        )[0]
-        return total + marks.means(network.marks(*given, values, scales), schema, scales), None
+        longest = room / scales.duration_tick if network.fits_sessions else None
+        values = network.marks.draw(uniforms + none[None, None], *given, (none, longest), scales)[0]
+        return total + marks.means(
+            network.marks(*given, values, scales), longest, schema, scales
+        ), None
 
     nothing = jnp.zeros((2, len(schema.marks), len(size)))
-    return jax.lax.scan(situation, nothing, (shares, uniforms))[0] / _SITUATIONS
+    return jax.lax.scan(situation, nothing, points)[0] / _SITUATIONS
 
 
-def _situations(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
-    """Times of the week and of the period, and places in its count; and the marks' uniforms."""
-    scaler, columns = fitted.engine.scaler, fitted.engine.schema.columns
-    even = np.tile((np.arange(_SITUATIONS) + 0.5) / _SITUATIONS, (3 + 3 * columns, 1))
-    shares, before, after, *uniforms = np.random.default_rng(0).permuted(even, axis=1)
-    times = scaler.periods.time(np.arange(_SITUATIONS) + shares)
-    within = (times - scaler.periods.start(np.arange(_SITUATIONS))) / scaler.periods.length
-    situations = np.array([scaler.phase(times), within, before, after], real()).T
-    return situations, np.array(uniforms, real()).T.reshape(_SITUATIONS, columns, 3)
+def _situations(scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
+    """The periods' profile; and for each situation a day of the week, then evenly spread numbers."""
+    points = qmc.Sobol(4 + 3 * scaler.schema.columns, seed=0).random(_SITUATIONS)
+    points = (np.argsort(np.argsort(points, axis=0), axis=0) + 0.5) / _SITUATIONS
+    days = scaler.phase(scaler.periods.start(np.arange(_SITUATIONS)))
+    profile = np.interp(
+        np.linspace(0, 1, 25), np.linspace(0, 1, len(own := scaler.periods.profile)), own
+    )
+    return profile.astype(real()), np.column_stack([days, points]).astype(real())
 
 
 def means(fitted: Fitted, state: State, span: float, events: bool = True) -> Iterator[Means]:
@@ -95,7 +99,7 @@ def means(fitted: Fitted, state: State, span: float, events: bool = True) -> Ite
     counter = Counter.ahead(scaler.cohort(state.profile), elapsed, group, shifts[0])
     counter, (weights, situations) = (
         counter.raised(state.player.effects[0]),
-        jax.device_put((weights, _situations(fitted))),
+        jax.device_put((weights, _situations(scaler))),
     )
     for players, (mean, active, first) in counting.expected(
         fitted.engine, counter, state.belief.shares

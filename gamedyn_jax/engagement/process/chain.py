@@ -25,11 +25,6 @@ NEVER = -30.0
 """The shift of a period in which nothing can be observed."""
 _MOODS = (-2.5, 0.0, 0.8)
 """Where the log rates of resting, usual and keen players start from."""
-_STILL = (3.0, 2.0, 2.5)
-_SPACING = 0.5
-"""Levels are evenly spaced in this power of the rate: finer where errors are larger."""
-_TREND = (7.0, 28.0)
-"""The shared level's latest swing fades on these scales, to both sides of the log's end."""
 
 
 class Cohort(NamedTuple):
@@ -88,7 +83,6 @@ def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
         "gone": (),
         "first_period": (),
         "weekday": (7,),
-        "trend": (len(_TREND),),
         "start": (schema.levels + moods,),
         "traits": (moods + 4, schema.cohort_traits),
         "youth": (3,),
@@ -112,9 +106,7 @@ class Chain:
     def __init__(self, weights: dict[str, Array], schema: Schema, scales: Scales) -> None:
         self.weights, self.schema = weights, schema
         self._position = np.linspace(-1, 1, schema.levels, dtype=weights["gone"].dtype)
-        low, high = scales.rates**_SPACING
-        grid = jnp.log(low + (high - low) * (self._position + 1) / 2) / _SPACING
-        grid += 0.3 * jnp.polyval(weights["levels"], self._position)
+        grid = jnp.log(scales.rates) + 0.3 * jnp.polyval(weights["levels"], self._position)
         rate = grid[None] + jnp.array(_MOODS)[:, None] + 0.5 * self._by_level("moods")
         renewal = weights["renewal"] if schema.cycle else jnp.zeros(6)
         due = np.arange(schema.cycle) == 0
@@ -141,11 +133,13 @@ class Chain:
         veteran, away = jnp.arange(2)[:, None, None], self._by_level("move")[..., None]
         reach = jnp.exp(self.weights["reach"])[..., None, None]
         odds = away - 12 / levels * reach * jnp.abs(steps)[None]
-        odds = jnp.where(steps > 0, odds[:, 1], odds[:, 0]) - _STILL[0] - _STILL[1] * veteran
+        odds = jnp.where(steps > 0, odds[:, 1], odds[:, 0]) - 3 - 2 * veteran
         level = jax.nn.softmax(jnp.where(steps == 0, 0, odds))
         same = np.eye(moods, dtype=bool)[None, ..., None]
-        mood = jax.nn.softmax(jnp.where(same, 0, self._by_level("switch") - _STILL[2]), 2)
-        stay = jax.nn.sigmoid(2.5 + 2.5 * veteran - self._by_level("leave"))
+        mood = jax.nn.softmax(jnp.where(same, 0, self._by_level("switch") - 2.5), 2)
+        # Where even the keen come seldom, veterans are taken to leave as much more slowly.
+        slow = -jnp.log(jnp.minimum(scales.rates[-3:][0], 1))
+        stay = jax.nn.sigmoid(3 + (1 + slow) * veteran - self._by_level("leave"))
         moves = (mood * stay[:, :, None]).swapaxes(2, 3)[..., None] * level[:, None, :, None]
         moves = moves.reshape(2, moods * levels, moods * levels)
         moves = jnp.pad(moves, ((0, 0), (0, cycle + 1), (0, cycle)))
@@ -180,8 +174,6 @@ class Chain:
         """What multiplies every state's rate in each period."""
         if self.schema.weekly:
             shift += 0.3 * (self.weights["weekday"] - self.weights["weekday"].mean())[period % 7]
-        for weight, scale in zip(self.weights["trend"], _TREND, strict=True):
-            shift += 0.1 * weight * jnp.exp(-jnp.abs(period) / scale)
         return jnp.exp(shift + 0.5 * self.weights["first_period"] * (period == cohort.joined[None]))
 
     def law(self, factor: Array, state: Int[Array, " players"] | None = None) -> Law:

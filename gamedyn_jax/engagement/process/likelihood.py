@@ -133,26 +133,23 @@ def log_nodes(stretch: Stretch, fractions: Any, shortest: Any, xp: Any = jnp) ->
     return -left * xp.expm1(-offset / left), (base + offset) * span / left
 
 
-def node_logits(
-    hazard: Hazard, start: Moment, offset: Array, spec: Spec, schema: Schema, scales: Scales
-) -> Float[Array, "nodes lanes"]:
-    """The timing logit at each node."""
-    return intensity.logit(hazard, start.later(offset, scales), spec, schema, scales)
-
-
 def sampled_integral(
     network: Network,
     hazard: Hazard,
     row: Row,
-    uniform: Float[Array, " lanes"],
-    nodes: int,
+    fractions: Float[Array, "nodes lanes"],
     scales: Scales,
-) -> Float[Array, "nodes lanes"]:
-    """Terms whose sum is unbiased, from one random node in each of `nodes` strata."""
-    fractions = (jnp.arange(nodes)[:, None] + uniform[None]) / nodes
-    offset, jacobian = log_nodes(Stretch.of(row), fractions, scales.shortest)
-    logits = node_logits(hazard, beginning(row), offset, network.spec, network.schema, scales)
-    return jacobian * intensity.rate(logits, network.spec) / nodes
+) -> Float[Array, " lanes"]:
+    """An unbiased estimate, from nodes at `stratified` fractions of the row's time at risk."""
+    offset, weight = log_nodes(Stretch.of(row), fractions, scales.shortest)
+    at = beginning(row).later(offset, scales)
+    logits = intensity.logit(hazard, at, network.spec, network.schema, scales)
+    return (weight * intensity.rate(logits, network.spec)).sum(0) / len(fractions)
+
+
+def stratified(uniform: Float[Array, " lanes"], nodes: int) -> Float[Array, "nodes lanes"]:
+    """A fraction in each of `nodes` equal strata."""
+    return (jnp.arange(nodes)[:, None] + uniform[None]) / nodes
 
 
 def flatten(tree: Any) -> Any:
@@ -160,28 +157,28 @@ def flatten(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]), tree)
 
 
+def absorb_row(
+    network: Network, memory: Memory, row: Row, player: Player, scales: Scales
+) -> Memory:
+    """The memory after the row's event."""
+    return network.absorb(memory, event_of(row, scales), player, network.scaled(row.pacing, scales))
+
+
 def scan_rows(
-    network: Network,
-    memory: Memory,
-    rows: Row,
-    players: Player,
-    scales: Scales,
-    saved: Memory | None = None,
+    network: Network, memory: Memory, rows: Row, players: Player, scales: Scales
 ) -> tuple[Memory, Memory, Assessment]:
     """Advance the lanes through `rows`, whose arrays, like `players`', end in (steps, lanes).
 
     Returns the last memory, then for every row, flattened, the memory before its event and its
     assessment. Only the recurrence is sequential; the heads read all rows at once.
-    A player begins with their `saved` memory, laid out like `players`, or with an empty one.
     """
 
-    def step(memory: Memory, inputs: tuple[Row, Player, Memory | None]) -> tuple[Memory, Memory]:
-        row, player, first = inputs
-        memory = select(row.reset, first or network.empty(len(row.reset)), memory)
-        own = network.scaled(row.pacing, scales)
-        return network.absorb(memory, event_of(row, scales), player, own), memory
+    def step(memory: Memory, inputs: tuple[Row, Player]) -> tuple[Memory, Memory]:
+        row, player = inputs
+        memory = select(row.reset, network.empty(len(row.reset)), memory)
+        return absorb_row(network, memory, row, player, scales), memory
 
-    inputs = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), (rows, players, saved))
+    inputs = jax.tree.map(lambda x: jnp.moveaxis(x, -2, 0), (rows, players))
     memory, memories = jax.lax.scan(keeping_little(step), memory, inputs)
     memories = flatten(jax.tree.map(lambda x: jnp.moveaxis(x, 0, -2), memories))
     return memory, memories, assess(network, memories, flatten(rows), flatten(players), scales)
@@ -218,7 +215,7 @@ def _by_player(weights: Weights, table: Player, data: Packed, spec: Spec) -> Arr
     @jax.checkpoint
     def integrate(nodes: Nodes) -> Array:
         hazard, start = jax.tree.map(lambda x: x[..., nodes.row], (seen.hazard, beginning(rows)))
-        logits = node_logits(hazard, start, nodes.offset, spec, schema, scales)
+        logits = intensity.logit(hazard, start.later(nodes.offset, scales), spec, schema, scales)
         return add_up(nodes.weight * intensity.rate(logits, spec))
 
     integrals = jax.lax.map(integrate, data.nodes).ravel()

@@ -83,8 +83,10 @@ class Scales(NamedTuple):
     gain: Float[Tensor, " marks"]
     """How far a mark's hurdle or size must shift for its mean to rise by one in logs."""
     period: Float[Tensor, ""]
-    rates: Float[Tensor, "2"]
-    """The lowest and the highest level's activities in a period."""
+    odds: Float[Tensor, "2 marks"]
+    """The beta distribution, over players, of the share of activities that have each mark."""
+    rates: Float[Tensor, " levels"]
+    """Where each level's activities in a period start from."""
     waits: Float[Tensor, " cycle"]
     """The shares of gaps of one period, of two, and so on."""
 

@@ -1,6 +1,6 @@
 """Stochastic gradient steps on the likelihood."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -94,20 +94,31 @@ def begin(engine: Engine, players: int) -> Learner:
     return Learner(flat, flat, optimizer, np.zeros((), np.int32), np.zeros(len(TERMS), bool))
 
 
+class Batch(NamedTuple):
+    """What an update reads."""
+
+    chunk: Any
+    """Rows, of which the `Pace` picks some."""
+    traits: Float[Array, "traits players"]
+    pace: Float[Tensor, " pace"]
+    """The fields of a `Pace`, as one transfer."""
+    scales: Scales
+
+
 def _gradient(
-    flat: Array,
-    memory: Memory,
-    rows: Row,
-    traits: Array,
-    pace: Pace,
+    own: tuple[Memory, Row],
+    shared: tuple[Array, Batch],
     spec: Spec,
     workers: Workers,
     schema: Schema,
-    scales: Scales,
 ) -> tuple[Memory, tuple[Array, Array]]:
-    """The memory after one device's `rows`; and the gradient and `TERMS` of all devices' rows."""
+    """The memory after one device's rows; and the gradient and `TERMS` of all devices' rows."""
+    (memory, chunk), (flat, (_, traits, settings, scales)) = own, shared
+    pace = Pace(*settings)
+    first = STEPS * pace.place.astype(jnp.int32)
+    rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, STEPS, -2), chunk)
     each = likelihood.flatten(rows)
-    uniforms = (997 * each.phase + pace.uniform) % 1
+    fractions = likelihood.stratified((997 * each.phase + pace.uniform) % 1, _NODES)
 
     def loss(trainable: tuple[Weights, Array]) -> tuple[Array, tuple[Memory, Array]]:
         weights, table = trainable
@@ -115,7 +126,7 @@ def _gradient(
         effects = table[:, rows.player] if table.size else jnp.zeros((len(table), *rows.age.shape))
         players = Player(traits[:, rows.player], effects)
         after, memories, seen = likelihood.scan_rows(network, memory, rows, players, scales)
-        integral = likelihood.sampled_integral(network, seen.hazard, each, uniforms, _NODES, scales)
+        integral = likelihood.sampled_integral(network, seen.hazard, each, fractions, scales)
         terms = jnp.stack([x.sum() for x in (seen.log_rate, seen.behaviour, seen.size, -integral)])
         attention = network.attention
         added = attention.read(memories.slots, each.age + each.length, scales)
@@ -129,27 +140,14 @@ def _gradient(
 
 @devices.compiled("spec")
 def update(
-    learner: Learner,
-    memory: Memory,
-    chunk: Row,
-    traits: Float[Array, "traits players"],
-    settings: Float[Tensor, " pace"],
-    spec: Spec,
-    workers: Workers,
-    schema: Schema,
-    scales: Scales,
+    carried: tuple[Learner, Memory], batch: Batch, spec: Spec, workers: Workers, schema: Schema
 ) -> tuple[Learner, Memory]:
     """One step of AdamW."""
-
-    def own_part(split: tuple[Memory, Row], copied: tuple[Any, ...]) -> tuple[Memory, Any]:
-        (memory, chunk), (flat, traits, pace, scales) = split, copied
-        first = STEPS * pace.place.astype(jnp.int32)
-        rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, STEPS, -2), chunk)
-        return _gradient(flat, memory, rows, traits, pace, spec, workers, schema, scales)
-
-    pace = Pace(*settings)
+    (learner, memory), pace = carried, Pace(*batch.pace)
     memory, (gradient, terms) = workers.each(
-        own_part, (memory, chunk), (learner.flat, traits, pace, scales)
+        partial(_gradient, spec=spec, workers=workers, schema=schema),
+        (memory, batch.chunk),
+        (learner.flat, batch._replace(chunk=None)),
     )
     direction, optimizer = _optimizer().update(gradient, learner.optimizer)
     decay = jnp.where(_decayed(spec, schema, len(direction)), pace.decay * learner.flat, 0)

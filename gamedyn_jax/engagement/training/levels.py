@@ -28,6 +28,7 @@ from gamedyn_jax.engagement.process.schema import Scales, Schema
 _FORECASTS = 3.0
 """The weight of forecasts per period, beside the likelihood's."""
 _FAR = 90
+"""Half of the forecasts are discounted over this many periods, and the rest over `AHEAD`."""
 _PRIOR = 3.0
 _UPDATES = 200
 _PLAYERS = 64
@@ -44,12 +45,20 @@ def _forecasts(
     def step(later: tuple[Array, Array], inputs: Any) -> tuple[Any, Array]:
         factor, youth, count, prior = inputs
         mean = own.mean(factor[None])[0]
-        expected, actual = mean + keep[None] * own.look_back(later[0], youth), count + keep * later[1]
+        expected, actual = (
+            mean + keep[None] * own.look_back(later[0], youth),
+            count + keep * later[1],
+        )
         found = [[(mean * prior).sum(0), count], [(expected * prior).sum(0), actual]]
         return (expected, actual), jnp.array(found)
 
     period = counts.periods()
-    inputs = own.factor(cohort, period, counts.shift), own.youth(cohort, period), counts.count, priors
+    inputs = (
+        own.factor(cohort, period, counts.shift),
+        own.youth(cohort, period),
+        counts.count,
+        priors,
+    )
     nothing = jnp.zeros_like(priors[0]), jnp.zeros_like(keep)
     return jnp.moveaxis(jax.lax.scan(step, nothing, inputs, reverse=True)[1], 0, 2)
 
@@ -109,7 +118,7 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
     strata = (np.arange(_PLAYERS) + turns % 1) / _PLAYERS
     batches = order[np.searchsorted(np.cumsum(chance[order])[:-1], strata)]
     ahead = np.where(generator.random(strata.shape) < 0.5, AHEAD, _FAR).astype(real())
-    width = -(-int(counter.length.max()) // 32) * 32
+    width = devices.bucket(int(counter.length.max()), 64)
     flat = np.zeros(sum(map(math.prod, chain.shapes(scaler.schema).values())), real())
     blank = jax.eval_shape(_optimizer().init, flat)
     learner, kept = (
@@ -121,7 +130,7 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
         rate = _RATE * min(1, (done + 1) / 5, 1.5 * (1 - done / _UPDATES))
         pace = np.array([rate, 1 / (_PRIOR**2 * recent.sum())], real())
         batch = own.cohort, own.counts(width), weight.astype(real()), ahead[done]
-        learner, forecasts = _update(learner, batch, pace, scaler.schema, scaler.scales)
+        learner, forecasts = _update(learner, batch, pace, *scaler.for_chain)
         kept.append(forecasts)
     if not np.isfinite(flat := np.asarray(learner[0])).all():
         raise FitError(

@@ -212,14 +212,15 @@ class Run:
 
     def _steps(self, batches: Batches, rates: np.ndarray) -> None:
         decay, progress = min(_PRIOR_ACTIVITIES / self.training_set.activities, 5), self.progress
-        statics = self.engine.spec, self.workers, self.engine.schema, self._scales
+        statics = self.engine.spec, self.workers, self.engine.schema
         uniforms = np.random.default_rng([self.seed, len(progress.history)]).random(len(rates))
         for rate, uniform in zip(rates, uniforms, strict=True):
             chunk, place = batches.batch(progress.batches)
             clear = _CLEAR if rate < _RATE else np.inf
             pace = gradient.Pace(rate, decay, clear, batches.rows_per_update, place, uniform)
+            batch = gradient.Batch(chunk, self._traits, np.array(pace, real()), self._scales)
             self.learner, self.memory = gradient.update(
-                self.learner, self.memory, chunk, self._traits, np.array(pace, real()), *statics
+                (self.learner, self.memory), batch, *statics
             )
             progress.batches += 1
             if progress.batches % batches.updates_per_pass == 0:

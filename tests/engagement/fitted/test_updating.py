@@ -53,7 +53,9 @@ def test_an_update_without_the_running_session_ends_it_at_the_cut_off():
     state = model.update(model.state(past()), handmade.read(frame[frame["time"] >= CUT]))
     expected = model.state(whole())
     np.testing.assert_array_equal(state.past.totals[0], expected.past.totals[0])
-    np.testing.assert_array_equal(state.memory.summaries.activities, expected.memory.summaries.activities)
+    np.testing.assert_array_equal(
+        state.memory.summaries.activities, expected.memory.summaries.activities
+    )
     with pytest.raises(InputError, match="this model"):
         known("paper").forecast(state)
 
@@ -76,13 +78,17 @@ def test_a_late_row_gives_the_replay_or_is_named(hours_late):
     state = model.state(handmade.read(frame.drop(late.index)).before(CUT))
     assert_same(model.update(state, whole()), model.state(whole()))
     if hours_late > 100:
-        with pytest.raises(InputError, match=f"1 row.*player {late['player'].item()} at 2024-03-18"):
+        with pytest.raises(
+            InputError, match=f"1 row.*player {late['player'].item()} at 2024-03-18"
+        ):
             model.update(state, handmade.read(pd.concat([late, from_cut(frame)])))
 
 
 def test_a_session_that_is_exported_after_midnight_is_taken_in():
     model, frame = known("default"), handmade.sessions()
-    after_the_last_match = frame["time"] > past().clock.show(past().calendar.time[past().calendar.time < past().end][-1])
+    after_the_last_match = frame["time"] > past().clock.show(
+        past().calendar.time[past().calendar.time < past().end][-1]
+    )
     late = frame[(frame["time"] < CUT) & (frame["end"] > CUT) & after_the_last_match]
     assert len(late)
     state = model.state(handmade.read(frame.drop(late.index)).before(CUT))

@@ -91,7 +91,9 @@ def test_a_match_that_the_model_ignores_has_no_effect_even_during_a_session():
     def ignore_matches(weights, scaler):
         weights["attention"]["values"]["kernel"].reshape(-1, 6, 8)[:, 4:] = 0
 
-    model = handmade.model_of(past(), replace(handmade.SPECS["default"], levels=0), edit=ignore_matches)
+    model = handmade.model_of(
+        past(), replace(handmade.SPECS["default"], levels=0), edit=ignore_matches
+    )
     effects = model.event_effects(past(), "2D", paths=4, kind="outside")
     assert len(effects) > 300
     assert (effects["activities"] != 0).mean() < 0.01

@@ -17,8 +17,12 @@ def random_chain(seed, **changes):
     """A small chain with a billing cycle, and one player of it."""
     engine, rng = known("default").fitted.engine, np.random.default_rng(seed)
     schema = replace(engine.schema, **{"levels": 2, "cycle": 2} | changes)
-    weights = {name: rng.normal(size=shape).astype("f") for name, shape in chain.shapes(schema).items()}
-    scales = engine.scaler.scales._replace(waits=np.full(schema.cycle, 0.5, "f"))
+    weights = {
+        name: rng.normal(size=shape).astype("f") for name, shape in chain.shapes(schema).items()
+    }
+    scales = engine.scaler.scales._replace(
+        waits=np.full(schema.cycle, 0.5, "f"), rates=np.array([0.1, 2], "f")
+    )
     traits = rng.normal(size=(schema.cohort_traits, 1)).astype("f")
     return Chain(weights, schema, scales), Cohort(np.array([-3]), np.array([-5]), traits)
 
@@ -41,14 +45,28 @@ def test_counts_have_a_law_whose_mean_a_factor_multiplies(seed, once):
 def test_the_forward_algorithm_equals_a_sum_over_all_paths(wide):
     with jax.enable_x64(wide):
         own, cohort = random_chain(3)
-        seen = Counts(np.array([[2], [0], [5], [1], [0.0]]), np.full((5, 1), -0.2), cohort.joined, np.array([4]))
+        seen = Counts(
+            np.array([[2], [0], [5], [1], [0.0]]),
+            np.full((5, 1), -0.2),
+            cohort.joined,
+            np.array([4]),
+        )
         found = chain.forward(own, own.opening(cohort), cohort, seen)
         evidence, scale = own.evidence(seen.count, own.factor(cohort, seen.periods(), seen.shift))
-        chance, youth = np.array(evidence[..., 0] * jnp.exp(scale)), np.array(own.youth(cohort, seen.periods()))
-        opening, (young, old) = np.array(own.opening(cohort))[:, 0], np.split(np.array(own.moves), 2)
+        chance, youth = (
+            np.array(evidence[..., 0] * jnp.exp(scale)),
+            np.array(own.youth(cohort, seen.periods())),
+        )
+        opening, (young, old) = (
+            np.array(own.opening(cohort))[:, 0],
+            np.split(np.array(own.moves), 2),
+        )
     last = np.zeros(len(opening))
     for path in product(range(len(opening)), repeat=4):
-        moves = [(w * young + (1 - w) * old)[a, b] for w, a, b in zip(youth[:, 0], path, path[1:], strict=False)]
+        moves = [
+            (w * young + (1 - w) * old)[a, b]
+            for w, a, b in zip(youth[:, 0], path, path[1:], strict=False)
+        ]
         last[path[-1]] += opening[path[0]] * np.prod(moves) * chance[range(4), path].prod()
     np.testing.assert_allclose(np.sum(np.asarray(found.log_chance)), np.log(last.sum()), rtol=1e-5)
     np.testing.assert_allclose(np.asarray(found.shares)[:, 0], last / last.sum(), atol=1e-5)
@@ -74,13 +92,17 @@ def test_simulation_forecast_score_and_what_if_are_one_process():
         total = model.forecast(log, paths=paths).totals["mean"][0]
         assert total == len(model.simulate(log, paths=paths)) / paths
         assert total == pytest.approx(exact["activities"].sum(), rel=0.1)
-    assert model.what_if(log, None, paths=20).totals["baseline"][0] == pytest.approx(total, rel=0.01)
+    assert model.what_if(log, None, paths=20).totals["baseline"][0] == pytest.approx(
+        total, rel=0.01
+    )
 
 
 def test_raising_the_timing_effects_raises_every_answer_by_as_much():
     model, log = known("default"), past()
     effects = model.parameters.effects | {"time": model.parameters.effects["time"] + np.log(1.3)}
     raised = model.with_parameters(model.parameters._replace(effects=effects))
-    pd.testing.assert_series_equal(raised.score(log)["activities"], 1.3 * model.score(log)["activities"], rtol=1e-4)
+    pd.testing.assert_series_equal(
+        raised.score(log)["activities"], 1.3 * model.score(log)["activities"], rtol=1e-4
+    )
     before, after = (own.forecast(log).totals["mean"][0] for own in (model, raised))
     assert after / before == pytest.approx(1.3, abs=0.02)

@@ -130,7 +130,7 @@ def test_padding_and_lane_order_change_nothing(name, monkeypatch):
         return layout
 
     monkeypatch.setattr(packing, "lay_out", two_lanes_backwards)
-    monkeypatch.setattr(packing, "_BLOCK_ROWS", 500)
+    monkeypatch.setattr(packing, "block_rows", lambda: 500)
     np.testing.assert_allclose(model.log_likelihood(log)["total"], total, rtol=1e-6)
 
 
@@ -169,8 +169,8 @@ def test_the_papers_estimator_is_unbiased():
 def test_an_atom_has_a_probability_and_all_ticks_sum_to_one():
     ticks = np.arange(1, 4001, dtype="f")
     shape = np.tile(np.array([[0], [0], [-3], [0.5], [-50], [-1]], "f"), len(ticks))
-    law = (np.zeros_like(ticks), shape, np.float32(3), np.float32(1))
-    chance = jax.jit(lambda at_least: jnp.exp(laws.mixture_log_prob(ticks, at_least, *law)))
+    law = laws.Size(np.zeros_like(ticks), shape, np.float32(3), np.float32(1))
+    chance = jax.jit(lambda at_least: jnp.exp(laws.mixture_log_prob(ticks, at_least, law)))
     each, tail = np.asarray(chance(ticks < 0)), np.asarray(chance(ticks > 0))
     assert 0.5 <= each[0] < 0.51
     np.testing.assert_allclose(each.sum(), 1, atol=1e-4)

@@ -7,14 +7,13 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-import gamedyn_jax as gd
 from gamedyn_jax import InputError
 from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.engine import player_effects
 from gamedyn_jax.engagement.forecasting import futures, rollout, summing
 from gamedyn_jax.engagement.process.network import laws
 from tests.engagement import handmade
-from tests.engagement.handmade import CUT, SPECS, at, known, past, whole
+from tests.engagement.handmade import CUT, SPECS, at, known, past
 
 both = pytest.mark.parametrize("name", SPECS)
 
@@ -118,7 +117,9 @@ def test_the_cap_on_activities_is_reported():
 def test_counts_are_drawn_from_their_law():
     uniforms = (np.arange(4000, dtype="f") + 0.5) / 4000
     size, shape = 0 * uniforms + 1.5, 0 * uniforms[None] + 0.5
-    drawn = np.asarray(jax.jit(laws.binomial_draw)(uniforms, size, shape, 0.0, 500.0))
+    drawn = np.asarray(
+        jax.jit(laws.binomial_draw)(uniforms, laws.Size(size, shape, 0.0, 1.0), 500.0)
+    )
     r = 0.02 + 20 * expit(-2.5)
     law = stats.nbinom(r, r / (r + np.exp(1.5)))
     assert (drawn != law.ppf(law.pmf(0) + uniforms * law.sf(0))).mean() < 0.002

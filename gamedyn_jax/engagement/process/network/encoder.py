@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from gamedyn_jax.engagement.process.network.layers import Dense, kept, sigmoid
 from gamedyn_jax.engagement.process.schema import ACTIVITY, Event, Scales, Schema
@@ -58,12 +58,11 @@ class Encoder(nnx.Module):
         self,
         hidden: Float[Array, "hidden lanes"],
         event: Event,
-        first: Bool[Array, " lanes"],
-        marks: Float[Array, "features lanes"],
-        traits: Float[Array, "traits lanes"],
+        features: tuple[Array, Array, Array],
         scales: Scales,
     ) -> Float[Array, "hidden lanes"]:
-        own = event.kind == ACTIVITY
+        """`features` are whether it is the player's first, its encoded marks, and their traits."""
+        (first, marks, traits), own = features, event.kind == ACTIVITY
         gap = jnp.where(first, 0, log_time(jnp.where(own, event.gap, event.step), scales))
         basics = jnp.stack([own, first, gap])
         inputs = [basics, jnp.where(own[None], marks, 0), traits]

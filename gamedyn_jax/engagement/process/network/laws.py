@@ -1,10 +1,7 @@
-"""The distributions of a mark's positive size, counted in recording ticks.
-
-`size` is the behaviour's logit and `shape` holds the law's other outputs. `center` and `spread`
-are the mean and standard deviation of the training sizes' logs.
-"""
+"""The distributions of a mark's positive size, counted in recording ticks."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +19,20 @@ _NARROW = 0.02
 """Below this width in standard deviations, a tick's probability is its density times its width."""
 
 
-def _components(size: Array, shape: Array, center: Array, spread: Array) -> tuple[Array, ...]:
+class Size(NamedTuple):
+    """The parameters of a law."""
+
+    logit: Float[Array, " lanes"]
+    """The behaviour's."""
+    shape: Float[Array, "outputs lanes"]
+    center: Array
+    spread: Array
+    """The mean and standard deviation of the training sizes' logs."""
+
+
+def _components(law: Size) -> tuple[Array, ...]:
     """Weights, means and standard deviations; the last are bounded, so atoms cannot blow up."""
+    size, shape, center, spread = law
     weights, offsets, widths = jnp.split(shape, 3)
     means = (center + spread * size)[None] + spread * offsets
     return (
@@ -38,18 +47,13 @@ def _upper_tail(z: Array) -> Array:
 
 
 def mixture_log_prob(
-    ticks: Float[Array, " lanes"],
-    at_least: Bool[Array, " lanes"],
-    size: Array,
-    shape: Array,
-    center: Array,
-    spread: Array,
+    ticks: Float[Array, " lanes"], at_least: Bool[Array, " lanes"], law: Size
 ) -> Float[Array, " lanes"]:
     """Log probability that a log-normal mixture rounds to `ticks`, or to no less if `at_least`.
 
     The first tick takes all the mass below it.
     """
-    weights, means, deviations = _components(size, shape, center, spread)
+    weights, means, deviations = _components(law)
     low = (jnp.log(ticks - 0.5)[None] - means) / deviations
     width = jnp.log1p(1 / (ticks - 0.5))[None] / deviations
     first, at_least = (ticks < 1.5)[None], at_least[None]
@@ -65,15 +69,10 @@ def mixture_log_prob(
 
 
 def mixture_draw(
-    uniforms: Float[Array, "2 lanes"],
-    at_least: Float[Array, " lanes"],
-    size: Array,
-    shape: Array,
-    center: Array,
-    spread: Array,
+    uniforms: Float[Array, "2 lanes"], at_least: Float[Array, " lanes"], law: Size
 ) -> Float[Array, " lanes"]:
     """A size from the mixture, given that it is `at_least` that many ticks."""
-    weights, means, deviations = _components(size, shape, center, spread)
+    weights, means, deviations = _components(law)
     tails = _upper_tail((jnp.log(at_least + _TINY)[None] - means) / deviations) + _TINY
     chosen = choose(uniforms[0], weights * tails)
     mean, deviation, tail = (add_up(chosen * x) for x in (means, deviations, tails))
@@ -81,14 +80,12 @@ def mixture_draw(
     return jnp.maximum(jnp.round(jnp.maximum(drawn, at_least)), 1)
 
 
-def mixture_mean(
-    largest: Array, size: Array, shape: Array, center: Array, spread: Array
-) -> Float[Array, " lanes"]:
+def mixture_mean(largest: Array, law: Size) -> Float[Array, " lanes"]:
     """The mixture's mean, where sizes stop at `largest`."""
-    weights, means, deviations = _components(size, shape, center, spread)
-    z = (jnp.log(largest) - means) / deviations
+    weights, means, deviations = _components(law)
+    z = (jnp.log(largest)[None] - means) / deviations
     below = jnp.exp(means + deviations**2 / 2) * _upper_tail(deviations - z)
-    return jnp.maximum(add_up(weights * (below + largest * _upper_tail(z))), 1)
+    return jnp.maximum(add_up(weights * (below + largest[None] * _upper_tail(z))), 1)
 
 
 def running_sum(terms: Float[Array, "terms lanes"]) -> Float[Array, "terms lanes"]:
@@ -105,10 +102,10 @@ def choose(
     return jnp.arange(len(weights))[:, None] == index[None]
 
 
-def _binomial(size: Array, shape: Array, center: Array) -> tuple[Array, Array, Array]:
+def _binomial(law: Size) -> tuple[Array, Array, Array]:
     """The dispersion `r`, the log chance `log q` of one more, and the log probability of zero."""
-    dispersion = 0.02 + 20 * jax.nn.sigmoid(shape[0] - 3)
-    log_odds = jnp.clip(size + center, -12, 6) - jnp.log(dispersion)
+    dispersion = 0.02 + 20 * jax.nn.sigmoid(law.shape[0] - 3)
+    log_odds = jnp.clip(law.logit + law.center, -12, 6) - jnp.log(dispersion)
     return dispersion, -jax.nn.softplus(-log_odds), -dispersion * jax.nn.softplus(log_odds)
 
 
@@ -126,26 +123,24 @@ def log_gamma(x: Array) -> Array:
     return stirling + series - jnp.log(rising)
 
 
-def binomial_log_prob(
-    count: Float[Array, " lanes"], size: Array, shape: Array, center: Array
-) -> Float[Array, " lanes"]:
+def binomial_log_prob(count: Float[Array, " lanes"], law: Size) -> Float[Array, " lanes"]:
     """Log probability of `count` under a zero-truncated negative binomial."""
-    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    dispersion, log_more, log_zero = _binomial(law)
     ways = log_gamma(count + dispersion) - log_gamma(dispersion) - log_gamma(count + 1)
     return ways + count * log_more + log_zero - jnp.log(-jnp.expm1(log_zero))
 
 
-def binomial_mean(size: Array, shape: Array, center: Array) -> Float[Array, " lanes"]:
+def binomial_mean(law: Size) -> Float[Array, " lanes"]:
     """The mean of the zero-truncated negative binomial."""
-    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    dispersion, log_more, log_zero = _binomial(law)
     return dispersion / jnp.expm1(-log_more) / -jnp.expm1(log_zero)
 
 
 def binomial_draw(
-    uniform: Float[Array, " lanes"], size: Array, shape: Array, center: Array, largest: Array
+    uniform: Float[Array, " lanes"], law: Size, largest: Array
 ) -> Float[Array, " lanes"]:
     """A count from the zero-truncated negative binomial."""
-    dispersion, log_more, log_zero = _binomial(size, shape, center)
+    dispersion, log_more, log_zero = _binomial(law)
     one = dispersion * jnp.exp(log_more + log_zero) / -jnp.expm1(log_zero)
     return count_up(uniform, (jnp.ones_like(one), one), jnp.exp(log_more), dispersion, largest)
 

@@ -52,10 +52,12 @@ def boosted(scales: Scales, boost: Float[Array, "marks lanes"], schema: Schema) 
     return scales._replace(center=scales.center[:, None] + (sized * scales.gain)[:, None] * boost)
 
 
-def hurdle_shifts(boost: Array, schema: Schema, scales: Scales) -> Float[Array, "logits lanes"]:
-    """What outside events add to the logits of the marks that are mostly zero."""
+def hurdle_shifts(
+    boost: Array, propensities: Array, schema: Schema, scales: Scales
+) -> Float[Array, "logits lanes"]:
+    """What outside events and the player's record add to the hurdles of the sparse marks."""
     sparse = np.array([mark.sparse for mark in schema.marks], bool)
-    shifts = (sparse * scales.gain)[:, None] * boost
+    shifts = propensities + (sparse * scales.gain)[:, None] * boost
     both = jnp.stack([shifts, jnp.zeros_like(shifts)], 1).reshape(-1, boost.shape[1])
     return jnp.pad(both, ((0, len(schema.labels)), (0, 0)))
 
@@ -124,7 +126,7 @@ class Marks(nnx.Module):
             else:
                 at_least = elapsed * (self.schema.timed and column == 0)
                 chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
-                size = _draw_size(uniforms[column], outputs, at_least, column, self.schema, scales)
+                size = self._size(uniforms[column], outputs, at_least, column, scales)
                 if self.schema.timed and column == 0 and longest is not None:
                     size = jnp.minimum(size, jnp.maximum(jnp.floor(longest), 1))
                 value = jnp.where(uniforms[column, 0] < chance, size, 0)
@@ -132,42 +134,50 @@ class Marks(nnx.Module):
             values = jnp.concatenate([values, value[None]])
         return values, expected
 
+    def _size(
+        self, uniforms: Array, outputs: Array, at_least: Array, index: int, scales: Scales
+    ) -> Array:
+        law, largest = _law(outputs, index, scales), jnp.ceil(_HEADROOM * scales.largest[index])
+        if self.schema.marks[index].law == "log-normal":
+            size = laws.mixture_draw(uniforms[1:], at_least, law)
+        else:
+            # The law of a count that cannot occur is untrained, and might take long to draw from.
+            size = laws.binomial_draw(uniforms[1] * (outputs[0] > -_IMPOSSIBLE / 2), law, largest)
+        return jnp.maximum(jnp.minimum(size, largest), at_least)
 
-def means(outputs: Outputs, schema: Schema, scales: Scales) -> Float[Array, "2 marks lanes"]:
-    """Each mark's chance of being positive, and its mean."""
+
+def _law(outputs: Array, index: int, scales: Scales) -> laws.Size:
+    return laws.Size(outputs[1], outputs[2:], scales.center[index], scales.spread[index])
+
+
+def means(
+    outputs: Outputs, longest: Array | None, schema: Schema, scales: Scales
+) -> Float[Array, "2 marks lanes"]:
+    """Each mark's chance of being positive, and its mean, if sessions stop at `longest`."""
     found = []
     for index, (mark, own) in enumerate(zip(schema.marks, outputs, strict=False)):
-        law, largest = (own[1], own[2:], scales.center[index]), _HEADROOM * scales.largest[index]
+        law, largest = _law(own, index, scales), _HEADROOM * scales.largest[index]
         if mark.law == "log-normal":
-            size = laws.mixture_mean(largest, *law, scales.spread[index])
+            limit = largest if index or longest is None else jnp.clip(longest, 1, largest)
+            size = laws.mixture_mean(limit + 0 * law.logit, law)
         else:
-            size = jnp.minimum(laws.binomial_mean(*law), jnp.ceil(largest))
+            size = jnp.minimum(laws.binomial_mean(law), jnp.ceil(largest))
         found.append(jax.nn.sigmoid(own[0])[None] * jnp.stack([jnp.ones_like(size), size]))
     return jnp.stack(found, 1)
-
-
-def _draw_size(
-    uniforms: Array, outputs: Array, at_least: Array, index: int, schema: Schema, scales: Scales
-) -> Float[Array, " lanes"]:
-    law = (outputs[1], outputs[2:], scales.center[index])
-    largest = jnp.ceil(_HEADROOM * scales.largest[index])
-    if schema.marks[index].law == "log-normal":
-        size = laws.mixture_draw(uniforms[1:], at_least, *law, scales.spread[index])
-    else:
-        # The law of a count that cannot occur is untrained, and might take long to draw from.
-        size = laws.binomial_draw(uniforms[1] * (outputs[0] > -_IMPOSSIBLE / 2), *law, largest)
-    return jnp.maximum(jnp.minimum(size, largest), at_least)
 
 
 def column_terms(
     column: int,
     outputs: Float[Array, "outputs lanes"],
-    value: Float[Array, " lanes"],
-    censored: Bool[Array, " lanes"],
+    seen: tuple[Array, Array],
     schema: Schema,
     scales: Scales,
 ) -> MarkTerms:
-    """The log probability of one mark or of the category; zero where it is missing."""
+    """The log probability of one mark or of the category; zero where it is missing.
+
+    `seen` holds its value, and whether that is only a lower bound.
+    """
+    value, censored = seen
     if column == len(schema.marks):
         chosen = jnp.arange(len(outputs))[:, None] == value[None]
         term = jnp.where(chosen, jax.nn.log_softmax(outputs, 0), 0).sum(0)
@@ -177,11 +187,11 @@ def column_terms(
     odds, size, shape = jnp.split(outputs, [1, 2])
     hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds[0])
     ticks = jnp.where(positive, jnp.maximum(value, 1), 1)
-    law = (size[0], shape, scales.center[column])
+    law = laws.Size(size[0], shape, scales.center[column], scales.spread[column])
     if schema.marks[column].law == "log-normal":
-        size = laws.mixture_log_prob(ticks, censored, *law, scales.spread[column])
+        size = laws.mixture_log_prob(ticks, censored, law)
     else:
-        size = laws.binomial_log_prob(ticks, *law)
+        size = laws.binomial_log_prob(ticks, law)
     known = positive | ((value == 0) & ~censored)
     return MarkTerms(jnp.where(known, hurdle, 0), jnp.where(positive, size, 0))
 
@@ -196,6 +206,6 @@ def log_prob(
     """The log probability of all of an activity's marks."""
     behaviour = size = jnp.zeros(censored.shape)
     for column, own in enumerate(outputs):
-        terms = column_terms(column, own, values[column], censored, schema, scales)
+        terms = column_terms(column, own, (values[column], censored), schema, scales)
         behaviour, size = behaviour + terms.behaviour, size + terms.size
     return MarkTerms(behaviour, size)

@@ -121,7 +121,10 @@ class Network(nnx.Module):
             logits = prediction.levels + slots.sum(1)
         else:
             logits = prediction.levels + slots[:, : self.attention.own_slots].sum(1)
-            logits += marks.hurdle_shifts(pacing.boost, self.schema, scales)
+            record = summaries.propensities(memory.summaries, self.schema, scales)
+            logits += marks.hurdle_shifts(
+                pacing.boost, record * self.spec.summaries, self.schema, scales
+            )
         if not self.spec.summaries:
             return logits, prediction.context
         when = [log_time(at.silence, scales)[None], jnp.exp(-at.silence)[None]]
@@ -143,7 +146,7 @@ class Network(nnx.Module):
         """The event's hidden vector `h_j`."""
         first = memory.summaries.activities == 0
         encoded = marks.encode(event.values, self.schema, scales)
-        return self.encoder(memory.hidden, event, first, encoded, player.traits, scales)
+        return self.encoder(memory.hidden, event, (first, encoded, player.traits), scales)
 
     def absorb(self, memory: Memory, event: Event, player: Player, scales: Scales) -> Memory:
         """The memory after `event`."""

@@ -29,6 +29,8 @@ class Summaries(NamedTuple):
     habit_weight: Float[Array, " lanes"]
     phase: Float[Array, " lanes"]
     """When in the week the last activity entered."""
+    positive: Float[Array, "marks lanes"]
+    """How many activities had each mark. It has no rows without a chain."""
 
 
 def empty(schema: Schema, lanes: int) -> Summaries:
@@ -36,7 +38,11 @@ def empty(schema: Schema, lanes: int) -> Summaries:
     zero = jnp.zeros(lanes)
     marks = jnp.zeros((2, 2 * len(schema.marks) + len(schema.labels), lanes))
     habit = jnp.zeros((2 * len(schema.harmonics), lanes))
-    return Summaries(zero, zero, jnp.zeros((2, _MEMORIES, lanes)), marks, habit, zero, zero)
+    counts, positive = (
+        jnp.zeros((2, _MEMORIES, lanes)),
+        jnp.zeros((len(schema.marks) * bool(schema.levels), lanes)),
+    )
+    return Summaries(zero, zero, counts, marks, habit, zero, zero, positive)
 
 
 def _memories(scales: Scales) -> Float[Array, "memories 1"]:
@@ -68,6 +74,21 @@ def add(
         _HABIT_MEMORY * old.habit + fresh[None] * waves(event.phase, schema.harmonics),
         _HABIT_MEMORY * old.habit_weight + fresh,
         event.phase + event.busy / scales.week,
+        old.positive + (marks[: 2 * len(old.positive) : 2] > 0),
+    )
+
+
+def propensities(
+    summaries: Summaries, schema: Schema, scales: Scales
+) -> Float[Array, "marks lanes"]:
+    """How far a player's record moves the log odds of each rare mark, under its beta prior.
+
+    Most players never pay. This lets the first purchase, and its absence, count for what they show.
+    """
+    (some, none), positive = scales.odds[..., None], summaries.positive
+    rare = np.array([mark.sparse and mark.needs < 0 for mark in schema.marks], bool)[:, None]
+    return rare * jnp.log(
+        (1 + positive / some) / (1 + (summaries.activities[None] - positive) / none)
     )
 
 
