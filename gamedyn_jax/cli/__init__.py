@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 import gamedyn_jax
-from gamedyn_jax.cli import demo, forecast, levels
+from gamedyn_jax.cli import demo, forecast, levels, score
 from gamedyn_jax.core.display import printable
 from gamedyn_jax.core.errors import FitError, InputError
 
@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (forecast.forecast, levels.levels, demo.demo):
+for command in (forecast.forecast, score.score, levels.levels, demo.demo):
     app.command()(command)
 
 

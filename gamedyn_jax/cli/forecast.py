@@ -1,69 +1,95 @@
-"""`gamedyn forecast`: fit the engagement model, and forecast each player."""
+"""`gamedyn forecast`: fit the engagement model, forecast the whole game, and check that."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-import gamedyn_jax
+import typer
+
+from gamedyn_jax.cli import logs
 from gamedyn_jax.cli.options import (
     Checkpoint,
     Decimal,
     Encoding,
     Epochs,
     File,
+    Horizon,
     Out,
     Paper,
     Paths,
     Player,
     Progress,
     Seed,
+    Value,
     check_training,
-    columns,
     given,
     option,
 )
-from gamedyn_jax.cli.results import prepare, save, show
+from gamedyn_jax.cli.results import UNSAVED, prepare, save, show
 from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.limits import check_choice
 
 if TYPE_CHECKING:
-    from gamedyn_jax.engagement.data.log import Log
+    import pandas as pd
 
-TABLES = ("players", "totals", "daily")
+    from gamedyn_jax.engagement import Forecast, Log
+    from gamedyn_jax.engagement.backtesting import Backtest, Trial
+
+TABLES = ("players", "totals", "daily", "cohorts", "at_risk", "backtest", "state.gamedyn")
+
+
+class Job(NamedTuple):
+    """What to fit and forecast."""
+
+    horizon: str
+    paths: int
+    seed: int
+    fitting: dict[str, Any]
+    newcomers: Any = True
+    backtests: int = 1
+    value: str | None = None
+    currency: str | None = None
 
 
 def forecast(
+    context: typer.Context,
     file: File,
     player: Player = "player",
     time: Annotated[str, option("Start times.", "COLUMN")] = "time",
-    end: Annotated[str | None, option("End times.", "COLUMN")] = None,
-    duration: Annotated[str | None, option("Durations, instead of --end.", "COLUMN")] = None,
-    counts: Annotated[list[str] | None, option("Counts, such as purchases.", "COLUMNS")] = None,
-    amounts: Annotated[list[str] | None, option("Amounts, such as spend.", "COLUMNS")] = None,
-    category: Annotated[str | None, option("Labels, such as the game mode.", "COLUMN")] = None,
-    attributes: Annotated[list[str] | None, option("Facts about players.", "COLUMNS")] = None,
-    installed: Annotated[str | None, option("Install times.", "COLUMN")] = None,
-    session_gap: Annotated[str | None, option("Join events into sessions.", "LENGTH")] = None,
-    calendar: Annotated[Path | None, option("Outside events, such as matches.", "FILE")] = None,
+    end: logs.End = None,
+    duration: logs.Duration = None,
+    counts: logs.Counts = None,
+    amounts: logs.Amounts = None,
+    category: logs.Category = None,
+    attributes: logs.Attributes = None,
+    installed: logs.Installed = None,
+    session_gap: logs.SessionGap = None,
+    calendar: logs.Calendar = None,
     calendar_time: Annotated[str, option("When its events start.", "COLUMN")] = "time",
-    calendar_end: Annotated[str | None, option("When they stop.", "COLUMN")] = None,
-    kind: Annotated[str | None, option("Their kinds, such as sale.", "COLUMN")] = None,
-    label: Annotated[str | None, option("Their names.", "COLUMN")] = None,
-    calendar_player: Annotated[str | None, option("Ids that they went to.", "COLUMN")] = None,
-    audience: Annotated[
-        list[str] | None, option("Attributes that they went to.", "COLUMNS")
-    ] = None,
-    marks: Annotated[list[str] | None, option("The calendar's numbers.", "COLUMNS")] = None,
-    known_ahead: Annotated[list[str] | None, option("Marks known in advance.", "COLUMNS")] = None,
-    unit: Annotated[str | None, option("Of numeric times: s, ms, min, h, D or W.")] = None,
-    duration_unit: Annotated[str | None, option("Of numeric durations.")] = None,
-    timezone: Annotated[str | None, option("Of times that name none.", "ZONE")] = None,
-    dayfirst: Annotated[bool | None, option("Whether 01/02/2024 is in February.")] = None,
+    calendar_end: logs.CalendarEnd = None,
+    kind: logs.Kind = None,
+    label: logs.Label = None,
+    calendar_player: logs.CalendarPlayer = None,
+    audience: logs.Audience = None,
+    marks: logs.Marks = None,
+    known_ahead: logs.KnownAhead = None,
+    unit: logs.Unit = None,
+    duration_unit: logs.DurationUnit = None,
+    timezone: logs.Timezone = None,
+    dayfirst: logs.Dayfirst = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
-    observed_until: Annotated[str | None, option("A time, a column or last_event.")] = None,
+    observed_until: logs.ObservedUntil = None,
     before: Annotated[str | None, option("Forecast from this time, and check it.", "TIME")] = None,
-    horizon: Annotated[str, option("How far to forecast: 14D, or a number.", "LENGTH")] = "14D",
+    horizon: Horizon = "14D",
+    newcomers: Annotated[bool, option("Include the players who have yet to come.")] = True,
+    backtests: Annotated[
+        int, typer.Option(help="Earlier periods to check on, at a fit each.", min=0)
+    ] = 1,
+    value: Value = None,
+    currency: Annotated[str | None, option("The report's unit of that, such as EUR.")] = None,
     paths: Paths = 200,
     hidden: Annotated[int | None, option("Width of the network.")] = None,
     paper: Paper = False,
@@ -73,86 +99,135 @@ def forecast(
     progress: Progress = True,
     out: Out = None,
 ) -> None:
-    """Fit the engagement model to a log of sessions or purchases, and forecast each player.
+    """Fit the engagement model to a log of sessions or purchases, and forecast the game.
 
     COLUMNS are separated by commas, or given by repeating the option.
     """
     check_training(paths, epochs)
-    described = given(
-        end=calendar_end,
-        kind=kind,
-        label=label,
-        player=calendar_player,
-        audience=columns(audience) or None,
-        marks=columns(marks) or None,
-        known_ahead=columns(known_ahead) or None,
-    )
-    if calendar is None and described:
-        raise InputError("Options that name a calendar's columns need --calendar too.")
+    reading, described = logs.arguments(context.params, {})
     prepare(out, TABLES, checkpoint, [file, calendar])
     from gamedyn_jax import engagement
 
     spec = (engagement.Spec.paper if paper else engagement.Spec)(**given(hidden=hidden))
-    formats: dict[str, Any] = {"dayfirst": dayfirst, "decimal": decimal, "encoding": encoding}
-    events = None
-    if calendar is not None:
-        events = engagement.read_calendar(
-            calendar, time=calendar_time, unit=unit, **described, **formats
-        )
-    log = engagement.read_log(
-        file,
-        player=player,
-        time=time,
-        end=end,
-        duration=duration,
-        counts=columns(counts),
-        amounts=columns(amounts),
-        category=category,
-        attributes=columns(attributes),
-        installed=installed,
-        session_gap=session_gap,
-        calendar=events,
-        unit=unit,
-        duration_unit=duration_unit,
-        timezone=timezone,
-        observed_until=observed_until,
-        **formats,
-    )
+    events = logs.read_events(calendar, described, reading)
+    log = engagement.read_log(file, calendar=events, **reading)
+    if events is not None:
+        log = replace(log, reading=log.reading | {"calendar": described})
     fitting = {"spec": spec, "epochs": epochs, "checkpoint": checkpoint, "progress": progress}
-    run_forecast(log, before, horizon, paths, seed, out, **fitting)
+    job = Job(horizon, paths, seed, fitting, newcomers, backtests, value, currency)
+    run_forecast(log, before, job, out)
 
 
-def run_forecast(
-    log: Log, before: Any, horizon: str, paths: int, seed: int, out: Path | None, **fitting: Any
-) -> None:
-    from gamedyn_jax import engagement
-    from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
-    from gamedyn_jax.engagement.data.outcomes import actuals, score_forecasts
+def run_forecast(log: Log, before: Any, job: Job, out: Path | None) -> None:
+    from gamedyn_jax.engagement.backtesting import review
+    from gamedyn_jax.engagement.data.log import mark_columns
 
     past = log if before is None else log.before(before)
-    stop = past.end + past.clock.span(horizon)
+    stop = past.end + past.clock.span(job.horizon)
     past.clock.day_edges(past.end, stop)  # refuses a horizon past the limit before the fit
+    if job.value is not None:
+        check_choice("--value", job.value, ["activities", *mark_columns(past)])
     print(past, flush=True)
-    model = engagement.fit(past, seed=seed, **fitting)
-    result = model.forecast(past, horizon=horizon, paths=paths, seed=seed)
-    origin = past.clock.show(past.end) if past.until.min() == past.end else "each player's end"
-    show(f"Forecast for {horizon} from {origin}, 90% intervals", result.totals)
-    shown = ["player", "p_return", "activities", "activities_low", "activities_high"]
-    show("The most active players", result.players.nlargest(5, "activities")[shown])
-    if before is not None and stop <= log.end:
-        actual = actuals(log, before, horizon)
-        scores = score_forecasts(
-            actual, {"model": result.players, **simple_forecasts(past, horizon)}
-        )
-        scores["total_error"] = scores["total_error"].map("{:+.1%}".format, na_action="ignore")
-        shown = ["quantity", "method", "rmse", "mae", "total_error"]
-        show("Against what happened: errors per player, and of the total", scores[shown])
-    elif before is not None:
-        print("\nThe log ends before the horizon does, so the forecast cannot be checked.")
-    later = None if before is None else log
+    trial = _trial(past, job)
+    result, totals = trial.forecast, _totals(trial.forecast)
+    origin = (
+        logs.when(past.clock, past.end) if past.until.min() == past.end else "each player's end"
+    )
+    show(f"Forecast for {job.horizon} from {origin}, 90% intervals", totals)
+    _show_days(result, job)
+    checked = review(log, [trial]) if stop <= log.end else _backtest(past, job)
+    if checked is not None:
+        _show_errors(checked)
+    if out is None:
+        print(UNSAVED)
+        return
+    from gamedyn_jax.report import forecast_page
+    from gamedyn_jax.report.findings import Findings
+
+    found = Findings(trial, checked, job.value, job.currency)
+    tables = {"players": result.players, "totals": totals, "daily": _daily(result)}
     save(
         out,
-        model,
-        {name: getattr(result, name) for name in TABLES},
-        lambda path: gamedyn_jax.report.write_forecast_report(path, past, model, result, later),
+        trial.model,
+        tables | found.tables(),
+        lambda path: forecast_page.write(path, found),
+        trial.state,
     )
+
+
+def _trial(past: Log, job: Job) -> Trial:
+    from gamedyn_jax import engagement
+    from gamedyn_jax.engagement.backtesting import Trial
+    from gamedyn_jax.engagement.forecasting.futures import Settings
+
+    model = engagement.fit(past, seed=job.seed, **job.fitting)
+    settings, progress = Settings(job.paths, job.seed), job.fitting.get("progress", True)
+    return Trial.run(past, model, job.horizon, settings, newcomers=job.newcomers, progress=progress)
+
+
+def _backtest(log: Log, job: Job) -> Backtest | None:
+    """The same job on the log's last periods, where the log allows it."""
+    from gamedyn_jax.engagement.backtesting import review, rolling_cutoffs
+
+    if not job.backtests or log.until.min() < log.end:
+        return None
+    job = job._replace(fitting=job.fitting | {"checkpoint": None})
+    try:
+        cutoffs = rolling_cutoffs(log, job.horizon, job.backtests)
+        return review(log, (_trial(log.before(cutoff), job) for cutoff in cutoffs))
+    except InputError as error:
+        print(f"\nThe forecast cannot be checked on this log's past. {error}")
+        return None
+
+
+def _totals(forecast: Forecast) -> pd.DataFrame:
+    if forecast.newcomers is None:
+        return forecast.totals
+    theirs = forecast.newcomers[forecast.totals["quantity"]].sum().to_numpy()
+    return forecast.totals.assign(known_players=forecast.totals["mean"] - theirs, newcomers=theirs)
+
+
+def _daily(forecast: Forecast) -> pd.DataFrame:
+    if forecast.newcomers is None:
+        return forecast.daily
+    theirs = forecast.newcomers[["active_players", *forecast.totals["quantity"]]]
+    return forecast.daily.join(theirs.add_suffix("_newcomers"))
+
+
+def _show_days(forecast: Forecast, job: Job) -> None:
+    days = _daily(forecast).filter(
+        regex="^(day|new_players|active_players(_low|_high|_newcomers)?)$"
+    )
+    days = days.rename(columns=lambda name: name.removeprefix("active_players_"))
+    if days["day"].dtype.kind == "M":
+        days["day"] = days["day"].dt.strftime("%a %Y-%m-%d %H:%M").str.removesuffix(" 00:00")
+    show("Active players on the first days", days.head(7).map(_short))
+    if forecast.newcomers is None and job.newcomers:
+        print(
+            "\nNewcomers are left out: they need the default model, and three days of all players."
+        )
+
+
+def _short(cell: Any) -> Any:
+    return f"{cell:,.{int(cell < 100)}f}" if isinstance(cell, float) else cell
+
+
+def _show_errors(checked: Backtest) -> None:
+    def shares(table: pd.DataFrame, *names: str) -> pd.DataFrame:
+        for name, form in (("error", "{:.1%}"), ("total_error", "{:+.1%}")):
+            if name in names:
+                table = table.assign(**{name: table[name].map(form.format, na_action="ignore")})
+        return table[[*["cutoff"] * (len(cutoffs) > 1), "quantity", "method", *names]]
+
+    cutoffs = checked["cutoff"].unique()
+    title = f"Against what happened after {', '.join(map(str, cutoffs))}"
+    if len(checked):
+        show(
+            f"{title}: errors per known player, and of their total",
+            shares(checked, "rmse", "mae", "total_error"),
+        )
+    if len(checked.game):
+        show(
+            "The game's errors by day, and of its total",
+            shares(checked.game, "error", "total_error"),
+        )

@@ -27,6 +27,8 @@ Paths = Annotated[int, option("Simulated futures per player.")]
 Checkpoint = Annotated[Path | None, option("Save the fit here as it goes, and resume it.", "FILE")]
 Decimal = Annotated[str | None, option("Decimal mark, where numbers leave it open.", ".|,")]
 Encoding = Annotated[str, option("Encoding of text files.")]
+Horizon = Annotated[str, option("How far to look ahead: 14D, or a number.", "LENGTH")]
+Value = Annotated[str | None, option("What makes a player valuable, such as spend.", "QUANTITY")]
 Progress = Annotated[bool, option("Show progress bars in a terminal.")]
 
 

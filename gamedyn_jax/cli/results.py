@@ -16,6 +16,8 @@ from gamedyn_jax.core.display import printable
 if TYPE_CHECKING:
     import pandas as pd
 
+UNSAVED = "\nGive --out DIR to keep the results."
+
 
 def prepare(
     out: Path | None,
@@ -23,12 +25,21 @@ def prepare(
     checkpoint: Path | None = None,
     inputs: Iterable[Path | None] = (),
 ) -> None:
+    """`prepare_files` for a command that fits a model. `tables` may name other files too."""
+    names = [
+        *(name if "." in name else f"{name}.csv" for name in tables),
+        "model.gamedyn",
+        "report.html",
+    ]
+    outputs = [] if out is None else [out.expanduser() / name for name in names]
+    prepare_files(outputs if checkpoint is None else [*outputs, checkpoint], inputs)
+
+
+def prepare_files(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
     """Check that the results can be written, and turn on the compilation cache."""
     from gamedyn_jax.core.output import check_outputs
 
-    names = [*(f"{name}.csv" for name in tables), "model.gamedyn", "report.html"]
-    outputs = [] if out is None else [out.expanduser() / name for name in names]
-    check_outputs(outputs if checkpoint is None else [*outputs, checkpoint], inputs)
+    check_outputs(outputs, inputs)
     _cache_compilations()
 
 
@@ -52,19 +63,30 @@ def save(
     model: Any,
     tables: Mapping[str, pd.DataFrame],
     report: Callable[[Path], object],
+    state: Any = None,
 ) -> None:
     """Write the model, the tables and the page that `report` makes, and say where they are."""
+    if out is None:
+        print(UNSAVED)
+        return
+    others = {"model.gamedyn": model.save, "report.html": report}
+    write(out, tables, others if state is None else others | {"state.gamedyn": state.save})
+    print(f"\nResults are in {out}")
+
+
+def write(
+    out: Path,
+    tables: Mapping[str, pd.DataFrame],
+    others: Mapping[str, Callable[[Path], object]] | None = None,
+) -> None:
+    """Replace the CSV files of `tables` and the files that `others` write, as one set."""
     from gamedyn_jax.core.output import replacing, write_csv
 
-    if out is None:
-        print("\nGive --out DIR to keep the results.")
-        return
     with replacing(out.expanduser()) as folder:
-        model.save(folder / "model.gamedyn")
         for name, table in tables.items():
             write_csv(table, folder / f"{name}.csv")
-        report(folder / "report.html")
-    print(f"\nResults are in {out}")
+        for name, writer in (others or {}).items():
+            writer(folder / name)
 
 
 def show(title: str, table: pd.DataFrame) -> None:

@@ -1,8 +1,12 @@
-"""The two errors that users are meant to catch."""
+"""The errors that users are meant to catch."""
 
 
 class InputError(ValueError):
     """Data, a setting or a file cannot be used. The message names the cause and the remedy."""
+
+
+class NoActivityError(InputError):
+    """A table is sound but holds no activity, as on a day when nobody came."""
 
 
 class FitError(RuntimeError):

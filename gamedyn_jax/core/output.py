@@ -83,12 +83,17 @@ def _switch(folder: Path, stage: Path, names: list[str]) -> None:
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Write a table whole or not at all, with an apostrophe before text that reads as a formula."""
+    """Write `inert(frame)` whole or not at all."""
+    with atomic_path(path) as scratch:
+        inert(frame).to_csv(scratch, index=False, lineterminator="\n")
+
+
+def inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table with an apostrophe before any text that a spreadsheet would run as a formula."""
     safe = frame.rename(columns=_inert)
     for name in safe.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[name] = safe[name].map(_inert)
-    with atomic_path(path) as scratch:
-        safe.to_csv(scratch, index=False, lineterminator="\n")
+    return safe
 
 
 def _inert(cell: Any) -> Any:

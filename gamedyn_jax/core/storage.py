@@ -62,8 +62,11 @@ def write_model(
     checksum = _checksum(FORMAT_VERSION, body.encode(), tensors)
     metadata = {"gamedyn": str(FORMAT_VERSION), "checksum": checksum}
     tensors[_BODY] = np.frombuffer(body.encode(), np.uint8)
+    # safetensors writes the two entries in either order, and equal contents should be equal files.
+    orders = [dict(reversed(metadata.items())), metadata]
+    other, ours = (json.dumps(own, separators=(",", ":")).encode() for own in orders)
     with atomic_path(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(tensors, metadata))
+        scratch.write_bytes(safetensors.numpy.save(tensors, metadata).replace(other, ours, 1))
 
 
 def read_model(path: str | os.PathLike[str]) -> Stored:

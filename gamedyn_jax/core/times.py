@@ -86,6 +86,8 @@ class Times(NamedTuple):
     """Microseconds per input number, where the input was numbers of a known unit."""
     elapsed: bool = False
     """Whether those numbers count from some origin of the user's own."""
+    dayfirst: bool | None = None
+    """The order of day and month, where it was given or the dates showed it."""
 
 
 def unit_size(unit: str) -> float:
@@ -166,13 +168,13 @@ def read_times(table: Table, names: Sequence[str], notation: Notation) -> Times:
     if worded:
         dayfirst = _day_comes_first(table, worded) if dayfirst is None else dayfirst
         for name, parts in worded.items():
-            parsed[name] = _from_words(table, name, parts, timezone, dayfirst)
+            parsed[name] = _from_words(table, name, parts, timezone, bool(dayfirst))
     lead = parsed[names[0]]
     for name, times in parsed.items():
         if (times.dated, times.elapsed) != (lead.dated, lead.elapsed):
             cause = f"is not the same kind of time as {names[0]!r}"
             table.refuse(name, ~np.isnan(times.columns[0]), cause, "Use dates or numbers in both.")
-    return lead._replace(columns=[parsed[name].columns[0] for name in names])
+    return lead._replace(columns=[parsed[name].columns[0] for name in names], dayfirst=dayfirst)
 
 
 def _mostly(text: pa.ChunkedArray, pattern: str) -> bool:
@@ -298,7 +300,7 @@ def _dates(parts: pa.StructArray, dayfirst: bool) -> np.ndarray:
     return days[rows]
 
 
-def _day_comes_first(table: Table, worded: dict[str, pa.StructArray]) -> bool:
+def _day_comes_first(table: Table, worded: dict[str, pa.StructArray]) -> bool | None:
     readings = {name: (_dates(parts, False), _dates(parts, True)) for name, parts in worded.items()}
     unread = [sum(np.isnan(pair[order]).sum() for pair in readings.values()) for order in (0, 1)]
     if unread[0] == unread[1]:
@@ -309,7 +311,7 @@ def _day_comes_first(table: Table, worded: dict[str, pa.StructArray]) -> bool:
                 "has dates that could be day first or month first",
                 "Give dayfirst=True or dayfirst=False (--dayfirst or --no-dayfirst).",
             )
-    return bool(unread[1] < unread[0])
+    return None if unread[0] == unread[1] else bool(unread[1] < unread[0])
 
 
 def _from_words(

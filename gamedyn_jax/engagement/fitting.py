@@ -80,7 +80,8 @@ def fit(
         prior = np.maximum(effects.std(axis=1, dtype=float), 0.02)
     until = training_set.table(log, metrics.trained_until(log))
     fitted = Fitted(engine, training_set.players.astype(str), until, effects, prior, strays)
-    return Model(fitted, Constants.fit(sample), pd.DataFrame(run.progress.history, dtype=float))
+    history = pd.DataFrame(run.progress.history, dtype=float)
+    return Model(fitted, Constants.fit(sample), history, log.reading)
 
 
 def _shrunk_effects(engine: Engine, training_set: TrainingSet) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -48,6 +48,8 @@ class Model:
     """The constant predictor that `evaluate` puts beside the model."""
     history: pd.DataFrame
     """epoch, events, seconds, cpu_seconds (all cumulative) and validation, by round of training."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The training log's `reading`, with which `gamedyn score` reads new rows."""
 
     @property
     def spec(self) -> Spec:
@@ -63,7 +65,7 @@ class Model:
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """The same model with other parameters, such as a draw from a posterior."""
-        return type(self)(self.fitted.with_parameters(parameters), self.constants, self.history)
+        return replace(self, fitted=self.fitted.with_parameters(parameters))
 
     def forecast(
         self,
@@ -342,7 +344,7 @@ class Model:
         """Write the model to one file, which holds player ids but no events."""
         settings, arrays = self.fitted.stored()
         settings |= {"constants": asdict(self.constants), "history": self.history.to_dict("list")}
-        storage.write_model(path, "engagement", settings, arrays)
+        storage.write_model(path, "engagement", settings | {"reading": self.reading}, arrays)
 
     @classmethod
     def restore(cls, stored: storage.Stored) -> Self:
@@ -350,7 +352,7 @@ class Model:
         settings = stored.settings
         fitted = Fitted.restore(stored)
         history = pd.DataFrame(settings["history"], dtype=float)
-        return cls(fitted, Constants(**settings["constants"]), history)
+        return cls(fitted, Constants(**settings["constants"]), history, settings.get("reading", {}))
 
     def _ahead(self, past: Log | State, horizon: Any) -> tuple[State, float]:
         """The state at the end of `past`, and the horizon, which is checked before the replay."""

@@ -1,6 +1,12 @@
 """Matplotlib pictures of both models' results, and the HTML reports."""
 
-from gamedyn_jax.report.check_plots import plot_calibration, plot_ranks, plot_residuals, plot_trace
+from gamedyn_jax.report.check_plots import (
+    plot_backtest,
+    plot_calibration,
+    plot_ranks,
+    plot_residuals,
+    plot_trace,
+)
 from gamedyn_jax.report.engagement_plots import (
     plot_calendar_effects,
     plot_event_effects,
@@ -26,6 +32,7 @@ from gamedyn_jax.report.progression_plots import (
 
 __all__ = [
     "plot_attrition",
+    "plot_backtest",
     "plot_beliefs",
     "plot_calendar_effects",
     "plot_calibration",

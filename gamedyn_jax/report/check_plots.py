@@ -8,12 +8,34 @@ from scipy.special import bdtrik, kolmogi
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.analysis.inspection import Residuals
+from gamedyn_jax.engagement.backtesting import Backtest
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.report import drawing
-from gamedyn_jax.report.drawing import BLUE, GREY
+from gamedyn_jax.report.drawing import BLUE, GREY, INK
 
 _Z = 1.645
 """Half of a 90% interval, in standard errors."""
+
+
+def plot_backtest(
+    backtest: Backtest, quantity: str = "active_players", ax: Axes | None = None
+) -> Axes:
+    """Each window of `engagement.backtest` by day: the forecasts, and what happened."""
+    daily = getattr(backtest, "daily", None)
+    drawing.columns(daily, ["cutoff", "quantity", "method"], "backtest")
+    drawing.choice(quantity, backtest.daily["quantity"].unique())
+    ax, rows = drawing.axes(ax), backtest.daily[backtest.daily["quantity"] == quantity]
+    for place, (_, window) in enumerate(rows.groupby("cutoff")):
+        methods, hidden = dict(list(window.groupby("method"))), "_" * bool(place)
+        own, x = methods["model"], drawing.times(methods["model"]["day"])
+        drawing.band(ax, x, own["forecast"], own["low"], own["high"], f"{hidden}model", color=BLUE)
+        for index, name in enumerate(("cohort curve", "last week"), 1):
+            if name in methods:
+                look = drawing.style(index)
+                ax.plot(x, methods[name]["forecast"], linewidth=1, label=hidden + name, **look)
+        size = 4 if len(rows) < 60 * len(methods) else 1.5
+        ax.plot(x, own["actual"], "o", color=INK, markersize=size, label=f"{hidden}actual")
+    return drawing.finish_days(ax, x, quantity)
 
 
 def plot_calibration(

@@ -57,7 +57,9 @@ def time_axis(ax: Axes, values: np.ndarray) -> str:
         return "time"
     if np.ptp(ax.dataLim.intervalx) == 0:
         ax.set_xlim(values[0] - np.timedelta64(2, "D"), values[0] + np.timedelta64(2, "D"))
-    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    # Over a few weeks, ticks on round days of the month would collide at its end.
+    weeks = 5 < np.ptp(ax.dataLim.intervalx) < 45
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7, interval_multiples=not weeks)
     formats = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
     firsts = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
     offsets = ["", "%Y", "%Y", "%Y", "%d %b %Y", "%d %b %Y %H:%M"]
@@ -83,6 +85,14 @@ def percent(axis: Any) -> None:
         axis.set_major_formatter(ticker.PercentFormatter(1))
 
 
+def finish_days(ax: Axes, days: np.ndarray, quantity: str) -> Axes:
+    """`finish` for a quantity by day, on an axis from zero."""
+    ax.set_ylim(0, 1.06 * ax.dataLim.ymax or 1)
+    ax.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.12g}"))
+    name = quantity.replace("_", " ") if quantity in ("active_players", "new_players") else quantity
+    return finish(ax, time_axis(ax, days), name)
+
+
 def finish(ax: Axes, xlabel: str, ylabel: str, source: Any = None) -> Axes:
     """Label the axes in plain text, and say so if the `source` frame's fit has not converged."""
     ax.set_xlabel(printable(xlabel), **_PLAIN)
@@ -94,12 +104,15 @@ def finish(ax: Axes, xlabel: str, ylabel: str, source: Any = None) -> Axes:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     handles, labels = ax.get_legend_handles_labels()
     if len(handles) > 1:
+        # An entry takes about the room of its letters and five more, at 15 to the inch.
+        inches = ax.get_position().width * ax.figure.get_figwidth()  # type: ignore[union-attr]
+        crowded = sum(len(label) + 5 for label in labels[:4]) > 15 * inches
         legend = ax.legend(
             handles,
             [printable(label).strip() for label in labels],
             loc="lower left",
             bbox_to_anchor=(0, 1.0),
-            ncols=min(len(handles), 4),
+            ncols=min(len(handles), 2 if crowded else 4),
             frameon=False,
             fontsize="small",
             borderaxespad=0.1,

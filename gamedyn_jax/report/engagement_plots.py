@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from gamedyn_jax.core.display import printable
 from gamedyn_jax.engagement.analysis.inspection import Attention
 from gamedyn_jax.engagement.analysis.segments import TASTES
+from gamedyn_jax.engagement.data.outcomes import LEVEL
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.forecasting.what_if import WhatIf
 from gamedyn_jax.report import drawing
-from gamedyn_jax.report.drawing import BLUE, COLOURS, GREY, INK, ORANGE
+from gamedyn_jax.report.drawing import BLUE, COLOURS, GREEN, GREY, INK, ORANGE
 
 _MOST_DOTS = 3000
 _MOST_ROWS = 20
@@ -52,7 +53,7 @@ def plot_forecast(
     history: pd.DataFrame | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A forecast by day with its 90% fan.
+    """A forecast by day with its fan, and the part of it that comes from newcomers.
 
     `actual` and `history` are frames like `engagement.daily_actuals`: what happened on the same
     days, and on earlier ones.
@@ -62,7 +63,12 @@ def plot_forecast(
     drawing.choice(quantity, [name for name in daily if f"{name}_low" in daily])
     ax, x = drawing.axes(ax), drawing.times(daily["day"])
     fan = daily[quantity], daily[f"{quantity}_low"], daily[f"{quantity}_high"]
-    drawing.band(ax, x, *fan, "forecast, 90% interval", color=BLUE)
+    level, theirs = LEVEL, None
+    if isinstance(forecast, Forecast):
+        level, theirs = forecast.level, forecast.newcomers
+    drawing.band(ax, x, *fan, f"forecast, {100 * level:g}% interval", color=BLUE)
+    if theirs is not None and quantity != "new_players":
+        ax.plot(x, theirs[quantity], "--", color=GREEN, linewidth=1, label="from newcomers")
     for frame, label, colour, line in ((history, "before", GREY, "-"), (actual, "actual", INK, "")):
         if frame is not None:
             drawing.columns(frame, ["day", quantity], "daily_actuals")
@@ -70,9 +76,7 @@ def plot_forecast(
             size = 4 if len(frame) < 60 else 1.5
             at = drawing.times(frame["day"])
             ax.plot(at, frame[quantity], line + marker, color=colour, markersize=size, label=label)
-    ax.set_ylim(0, 1.06 * ax.dataLim.ymax or 1)
-    name = "active players" if quantity == "active_players" else quantity
-    return drawing.finish(ax, drawing.time_axis(ax, x), name)
+    return drawing.finish_days(ax, x, quantity)
 
 
 def plot_what_if(what_if: WhatIf, quantity: str = "activities", ax: Axes | None = None) -> Axes:

@@ -1,27 +1,36 @@
-"""The report on a forecast."""
+"""The producer's report on a forecast: the answer, why to believe it, and whom to reach."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.engagement.baselines.customer_base import simple_forecasts
+from gamedyn_jax.engagement.analysis import hindsight
+from gamedyn_jax.engagement.analysis.segments import PLAY, usual_lapse
+from gamedyn_jax.engagement.analysis.watchlist import SAFE
+from gamedyn_jax.engagement.backtesting import Backtest, Trial, review
 from gamedyn_jax.engagement.data import outcomes
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.model import Model
-from gamedyn_jax.report import check_plots, engagement_plots, page
+from gamedyn_jax.report import engagement_plots, page
+from gamedyn_jax.report.backtest_section import backtest_section
+from gamedyn_jax.report.drawing import ORANGE, times
 from gamedyn_jax.report.events_section import events_sections
-from gamedyn_jax.report.page import Picture, Section, number, share
+from gamedyn_jax.report.findings import Findings
+from gamedyn_jax.report.page import Download, Picture, Section, heads, rough, share
 
 _SAMPLE = {"players": 2000, "rows": 40_000}
-"""The most that the diagnostics replay."""
+"""The most that are simulated again without the coming events."""
 _MOST_FANS = 6
-_REGULAR = 3
-"""Recent activities that make a player a regular."""
+_MOST_COHORTS = 12
+_NAMED = (10, 1000)
+"""How many players at risk the page shows, and how many its CSV file has."""
 
 
 def write_forecast_report(
@@ -30,67 +39,99 @@ def write_forecast_report(
     model: Model,
     forecast: Forecast,
     actual: Log | None = None,
+    *,
+    backtest: Backtest | None = None,
+    value: str | None = None,
+    currency: str | None = None,
 ) -> None:
     """Write one self-contained HTML page on `forecast`, which `model` made from `log`.
 
     Args:
         actual: The longer log that `log` was cut from. If it covers the horizon, the page checks
             the forecast against what happened.
+        backtest: Otherwise, the result of `engagement.backtest` to show as the check.
+        value: The quantity that makes a player valuable, as `purchase` in `Model.segments`.
+        currency: Its unit, such as "EUR".
     """
-    report = _Report(log, model, forecast, actual)
-    sections = [report.outlook(), report.trust(), report.players(), report.ideas(), report.data()]
-    sections[3:3] = events_sections(model, log, report.sample, forecast.horizon)
+    model.fitted.engine.scaler.check(log)
+    if not np.array_equal(forecast.players["player"], log.players):
+        raise InputError("This forecast is of other players. Give the log it was made from.")
+    if not isinstance(actual, Log | None):
+        raise InputError("`actual` must be the longer log that `log` was cut from, or None.")
+    if not isinstance(backtest, Backtest | None):
+        raise InputError("`backtest` must be the whole result of `engagement.backtest`, or None.")
+    trial, span = Trial(log, model, model.state(log), forecast), log.clock.span(forecast.horizon)
+    if actual is not None and log.end + span <= actual.end + 1e-9 * span:
+        backtest = review(actual, [trial])
+    write(path, Findings(trial, backtest, value, currency))
+
+
+def write(path: str | os.PathLike[str], found: Findings) -> None:
+    """The page on findings that the caller holds too."""
+    report, log = _Report(found), found.trial.past
+    sample = log.select(page.sample(np.diff(log.offsets), **_SAMPLE))
+    sections = [report.outlook(), backtest_section(found), *report.cohorts(), report.at_risk()]
+    sections += events_sections(report.model, log, sample, report.forecast.horizon)
+    sections += [report.segments(), report.data()]
     page.write(path, "Player forecast", report.headline(), report.cautions(), sections)
 
 
 class _Report:
     """One forecast's sections."""
 
-    def __init__(self, log: Log, model: Model, forecast: Forecast, actual: Log | None) -> None:
-        model.fitted.engine.scaler.check(log)
-        if not np.array_equal(forecast.players["player"], log.players):
-            raise InputError("This forecast is of other players. Give the log it was made from.")
-        if not isinstance(actual, Log | None):
-            raise InputError("`actual` must be the longer log that `log` was cut from, or None.")
-        self.log, self.model, self.forecast = log, model, forecast
-        self.span = log.clock.span(forecast.horizon)
-        self.stop = log.end + self.span
-        self.marks = [mark.name for mark in model.fitted.engine.schema.marks]
-        self.quantities = ["activities", *self.marks]
-        self.recent = outcomes.window_sums(log, log.end - self.span, np.inf)
-        self.chosen = page.sample(np.diff(log.offsets), **_SAMPLE)
-        self.sample = log.select(self.chosen)
+    def __init__(self, found: Findings) -> None:
+        log, self.model, self.state, self.forecast = found.trial[:4]
+        self.found, self.log, self.value = found, log, found.watchlist.value
+        self.span = log.clock.span(self.forecast.horizon)
+        self.stop, self.interval = log.end + self.span, f"{100 * self.forecast.level:g}% interval"
+        self.marks = [mark.name for mark in self.model.fitted.engine.schema.marks]
+        self.totals = self.forecast.totals.set_index("quantity")
         self.aligned = bool((log.until == log.end).all())
-        self.actual = self.actual_daily = None
-        if actual is not None and self.stop <= actual.end + 1e-9 * self.span:
-            window = actual, log.clock.show(log.end), forecast.horizon
-            found = outcomes.actuals(*window)
-            if found["activities"].notna().any():
-                self.actual = found
-            if found["activities"].notna().all():
-                self.actual_daily = outcomes.daily_actuals(*window)
+        self.whole = outcomes.whole_days(log.clock, log.clock.day_edges(log.until.min(), self.stop))
+        self.history = self._history()
+        self.before = None
+        if self.aligned and self.span <= log.end - log.start.min():
+            self.before = outcomes.window_sums(log, log.end - self.span, np.inf).sum()
 
-    def _when(self, time: float) -> str:
-        shown = self.log.clock.show(time)
-        if not isinstance(shown, pd.Timestamp):
-            return f"time {float(shown):,.10g}"
-        hour = "" if shown == shown.normalize() else f" {shown:%H:%M %Z}"
-        return f"{shown.day} {shown:%B %Y}{hour}"
-
-    def _of_sample(self) -> str:
-        whole = len(self.chosen) == len(self.log.players)
-        return "all players" if whole else f"{len(self.chosen):,} players chosen at random"
+    def _history(self) -> pd.DataFrame | None:
+        """Everyone's sums on the whole days before the forecast, for up to three horizons."""
+        log = self.log
+        reach = min(3 * self.span, max(self.span, 24 * 365 if log.clock.dated else 365))
+        edges = log.clock.day_edges(max(log.end - reach, log.start.min()), log.end)
+        whole = outcomes.whole_days(log.clock, edges)
+        return outcomes.by_day(log, edges)[whole] if self.aligned and whole.any() else None
 
     def headline(self) -> str:
-        players, total = self.forecast.players, self.forecast.totals.iloc[0]
-        period = f"From {self._when(self.log.end)} to {self._when(self.stop)}"
-        if not self.aligned:
-            period = f"In the {self.forecast.horizon} after each player's observation ends"
+        found, total = self.found, self.totals.loc[self.value]
+        origin = found.when(self.log.end) if self.aligned else "the end of each one's record"
+        text = f"In the {found.length(self.span)} from {origin}, expect about "
+        if self.aligned and self.whole.any():
+            active = self.forecast.daily["active_players"][self.whole].mean()
+            who = "active" if self.forecast.newcomers is not None else "known"
+            text += f"{heads(active)} {who} players a {found.day}"
+            if self.history is not None and self.forecast.newcomers is not None:
+                lately = self.history["active_players"].iloc[-7:]
+                last = f"the last {len(lately)} {found.day}s"
+                text += f" (against {heads(lately.mean())} over {last})"
+        else:
+            text += f"{heads(self.forecast.players['p_return'].sum())} players back"
+        low, high = (rough(total[end]) for end in ("low", "high"))
+        text += f", and {found.amount(total['mean'])} in all ({self.interval}: {low} to {high})."
+        return text + self._error()
+
+    def _error(self) -> str:
+        checked = self.found.backtest
+        if checked is None or not len(checked.daily):
+            return " It has not been checked against what happened."
+        own = checked.daily[checked.daily["method"] == "model"]
+        errors = hindsight.daily_errors(own, ["quantity"]).set_index("quantity")
+        daily, total = errors.loc["active_players", "error"], errors.loc[self.value, "total_error"]
+        if not np.isfinite([daily, total]).all():
+            return ""
+        which = "As it turned out, it" if self.found.checks_itself else "In a backtest, it"
         return (
-            f"{period}, about {players['p_return'].sum():,.0f} of the {len(players):,} known "
-            f"players ({share(players['p_return'].mean())}) are expected back, for "
-            f"{number(total['mean'])} activities (90% interval: {number(total['low'])} to "
-            f"{number(total['high'])})."
+            f" {which} missed a {self.found.day}'s players by {share(daily)} on average, and its "
+            f"total of {self.value} was {share(abs(total))} too {'high' if total > 0 else 'low'}."
         )
 
     def cautions(self) -> list[str]:
@@ -111,183 +152,152 @@ class _Report:
             )
         return found
 
-    def _history(self) -> pd.DataFrame | None:
-        """Everyone's sums on the whole days before the forecast, for up to two horizons."""
-        log = self.log
-        reach = min(2 * self.span, max(self.span, 24 * 365 if log.clock.dated else 365))
-        edges = log.clock.day_edges(max(log.end - reach, log.start.min()), log.end)
-        if not self.aligned or not (whole := _whole(edges)).any():
-            return None
-        rows = np.flatnonzero(log.start >= edges[0])
-        day = np.searchsorted(edges[1:-1], log.start[rows], side="right")
-        table = pd.DataFrame({n: x[rows] for n, x in outcomes.quantities(log).items()})
-        groups = table.assign(activities=np.ones(len(rows)), owner=log.owner[rows]).groupby(day)
-        sums = groups[self.quantities].sum().assign(active_players=groups["owner"].nunique())
-        sums = sums.reindex(range(len(whole)), fill_value=0)
-        return sums.assign(day=log.clock.show(edges[:-1]))[whole]
+    def _fan(self, name: str, ax: Axes) -> None:
+        """The past, the forecast, and the check of it, on one axis."""
+        forecast, checked, actual = self.forecast, self.found.backtest, None
+        if self.whole.any():
+            theirs = None if forecast.newcomers is None else forecast.newcomers[self.whole]
+            forecast = replace(forecast, daily=forecast.daily[self.whole], newcomers=theirs)
+        if checked is not None and len(daily := checked.daily):
+            own = daily[(daily["quantity"] == name) & (daily["method"] == "model")]
+            if self.found.checks_itself:
+                actual = pd.DataFrame({"day": own["day"], name: own["actual"]})
+            elif self.history is not None:
+                shown = own[own["day"] >= self.history["day"].iloc[0]]
+                for place, (_, days) in enumerate(shown.groupby("cutoff")):
+                    label = "_" * bool(place) + "backtest"
+                    ax.plot(times(days["day"]), days["forecast"], color=ORANGE, label=label)
+        engagement_plots.plot_forecast(forecast, name, actual, self.history, ax)
+        ax.set_ylabel(self.found.label(name), parse_math=False)
 
     def outlook(self) -> Section:
-        totals = self.forecast.totals.set_index("quantity")
+        totals, theirs, found = self.totals, self.forecast.newcomers, self.found
         table = {
-            "Total": totals.index,
-            "Forecast": totals["mean"],
-            "90% interval": totals["low"].map(number) + " to " + totals["high"].map(number),
+            "Total": totals.index.map(found.label),
+            "Forecast": totals["mean"].map(rough),
+            self.interval: totals["low"].map(rough) + " to " + totals["high"].map(rough),
         }
-        if self.aligned and self.span <= self.log.end - self.log.start.min():
-            table["The period before"] = self.recent.sum().reindex(totals.index)
-        if self.actual_daily is not None:
-            table["Actual"] = self.actual_daily.drop(columns="day").sum().reindex(totals.index)
-        whole = _whole(self.log.clock.day_edges(self.log.until.min(), self.stop))
-        frames: dict[str, Any] = {"forecast": self.forecast.daily, "actual": self.actual_daily}
-        if whole.any():
-            frames = {name: x if x is None else x[whole] for name, x in frames.items()}
-        fan = partial(engagement_plots.plot_forecast, **frames, history=self._history())
-        step = "day" if self.log.clock.dated else "unit of time"
-        names = {"active_players": "active players"} | {name: name for name in self.quantities}
-        pictures = [
-            Picture(lambda ax, name=name: fan(quantity=name, ax=ax), f"By {step}: {label}.")  # type: ignore[misc]
-            for name, label in list(names.items())[:_MOST_FANS]
-        ]
-        text = (
-            "An activity is one visit: a session or a purchase, with overlapping rows merged. The "
-            "forecast is of players who are already in the log. Newcomers will add to it, and are "
-            "part of the figures for earlier days."
-        )
-        return Section("The forecast", [text, pd.DataFrame(table), pictures])
-
-    def _checked(self, actual: pd.DataFrame) -> list[Any]:
-        """The forecast against what happened, beside simpler methods."""
-        players, horizon = self.forecast.players, self.forecast.horizon
-        methods = {"this model": players, **simple_forecasts(self.log, horizon)}
-        scores = outcomes.score_forecasts(actual, methods)
-        scores = scores[scores["quantity"].isin(self.quantities)]
-        clear = [scores["ratio_high"] < 1, scores["ratio_low"] > 1]
-        verdict = np.select(clear, ["better", "worse"], "not clearly different")
-        table = {
-            "Quantity": scores["quantity"],
-            "Method": scores["method"],
-            "Error per player (RMSE)": scores["rmse"],
-            "Error of the total": scores["total_error"].map(partial(share, signed=True)),
-            "Per player, this model is": np.where(scores["method"] == "this model", "", verdict),
-        }
-        fitted = self.model.fitted
-        leaked = fitted.saw_beyond(np.arange(len(fitted.players)), self.log.end).any()
-        text = (
-            "The model was trained on part of the forecast period, so this check is in-sample and "
-            "flatters it."
-            if leaked
-            else "The model never saw the forecast period, so this is a fair test, of one period."
-        )
-        returned = (actual["activities"] > 0).where(actual["activities"].notna())
-        pictures = [
-            Picture(
-                lambda ax: check_plots.plot_calibration(players["p_return"], returned, ax=ax),
-                "Did players return as often as predicted? The dots should lie on the line.",
-            ),
-            Picture(
-                lambda ax: check_plots.plot_ranks(self.forecast, actual, ax=ax),
-                "Are the intervals the right width? The bars should be level. Tall outer bars "
-                "mean more surprises than the model allows for.",
-            ),
-        ]
-        others = " Beside it are the last period repeated, and BG/NBD, a standard retention model."
-        return [text + others, pd.DataFrame(table), pictures]
-
-    def trust(self) -> Section:
-        parts: list[Any] = [
-            "This forecast has not been checked against what happened. To see how the model does "
-            "on this game, forecast from an earlier time with --before, or run engagement.backtest."
-        ]
-        if self.actual is not None:
-            parts = self._checked(self.actual)
-        sizes = np.diff(self.sample.offsets)
-        if sizes.max() > 1:
-            residuals = self.model.residuals(self.sample)
-            player = self.sample.players[np.argsort(sizes)[int(0.8 * len(sizes))]]
-            attention = self.model.attention(self.sample, player)
-            pictures = [
-                Picture(
-                    lambda ax: check_plots.plot_residuals(residuals, ax),
-                    "In-sample: are there as many short and long gaps as the model expects? The "
-                    "line should stay in the band.",
-                ),
-                Picture(
-                    lambda ax: engagement_plots.plot_timeline(attention, ax=ax),
-                    f"In-sample: how likely player {player} was to start an activity. Circles mark "
-                    "the events that weigh most on their next one.",
-                    wide=True,
-                ),
-            ]
+        if self.before is not None:
+            table["The period before"] = self.before.reindex(totals.index).map(rough)
+        names = ["active_players", self.value]
+        text = "It is of the players who are already in the log. Newcomers will add to it."
+        if theirs is not None:
+            table["From newcomers"] = (theirs[totals.index].sum() / totals["mean"]).map(share)
             text = (
-                "On the log itself, so in-sample: the share of gaps between activities below any "
-                f"length is within {100 * residuals.statistic:.1f} percentage points of what the "
-                f"model expects ({self._of_sample()}). That is "
-                f"{'a real misfit, not chance' if residuals.p_value < 0.05 else 'within chance'}."
+                f"It includes about {heads(theirs['new_players'].sum())} new players, going by "
+                "recent arrivals. A campaign or a launch that the log has not seen is not in it."
             )
-            parts += [text, pictures]
-        return Section("How well the model fits", parts)
+            names.append("new_players")
+        back = self.forecast.players["p_return"]
+        text = (
+            f"The forecast expects about {heads(back.sum())} of the {len(back):,} known players "
+            f"({share(back.mean())}) back. {text} An activity is one session or purchase."
+        )
+        # A log of dates alone has one activity for each active player.
+        names += ["activities"] * (self.log.clock.tick < 24) + self.marks
+        pictures = [
+            Picture(partial(self._fan, name), f"{page.capital(found.label(name))}, by {found.day}.")
+            for name in list(dict.fromkeys(names))[:_MOST_FANS]
+        ]
+        return Section("The forecast", [pictures[:2], text, pd.DataFrame(table), pictures[2:]])
 
-    def players(self) -> Section:
-        segments = self.model.segments(self.sample)
-        groups = self.forecast.players.iloc[self.chosen].groupby(segments["taste"].array)
-        means = groups[["p_return", *self.quantities]].mean().dropna()
-        table = {
-            "Segment": means.index.astype(str),
-            "Players": (groups.size()[means.index] / len(segments)).map(share),
-            "Will return": means["p_return"].map(share),
-        } | {f"{name} per player": means[name] for name in self.quantities}
-        timed = self.model.fitted.engine.schema.timed
-        text = f"Gamers are above the median in {'hours per visit' if timed else 'visits'}"
-        parts: list[Any] = [pd.DataFrame(table)]
-        if bought := self.marks[int(timed) :]:
-            text += f", buyers in {bought[0]} per visit, hardcore players in both"
-            caption = "A dot per player. The lines are the medians."
-            parts.append([Picture(partial(engagement_plots.plot_segments, segments), caption)])
-        text += f"; the rest are casual. The table is the forecast for {self._of_sample()}."
-        return Section("Who the players are", [text, *parts])
-
-    def _lapsing(self) -> list[Any]:
-        """Regulars who are the least likely to return."""
-        recent = self.recent["activities"].to_numpy()
-        regulars = self.forecast.players[["player", "p_return"]].assign(recent=recent)
-        regulars = regulars[recent >= _REGULAR]
-        if (lost := (1 - regulars["p_return"]).sum()) < 0.5:
+    def cohorts(self) -> list[Section]:
+        found, cohorts = self.found, self.found.cohorts
+        if cohorts.empty:
             return []
-        first = regulars.sort_values(["p_return", "recent"], ascending=[True, False]).head(10)
-        last = self.log.start[self.log.offsets[first.index + 1] - 1]
+        cohorts = cohorts[cohorts["cohort"].isin(cohorts["cohort"].unique()[-_MOST_COHORTS:])]
+
+        def cells(rows: pd.DataFrame, name: str, form: Any) -> list[str]:
+            fan = rows[["observed", name, f"{name}_low", f"{name}_high"]].to_numpy(object)
+            return [
+                form(mean)
+                if seen
+                else f"\N{ALMOST EQUAL TO} {form(mean)} ({form(low)} to {form(high)})"
+                for seen, mean, low, high in fan
+            ]
+
+        by_age = dict(list(cohorts.groupby("day")))
+        oldest = by_age[max(by_age)]
+        table = {
+            f"{found.cohort_span.title()} from": [
+                found.date(begins) for begins in oldest["cohort"]
+            ],
+            "Players": oldest["players"].to_numpy(),
+        } | {f"Day {age}": cells(rows, "retention", share) for age, rows in by_age.items()}
+        if self.value in cohorts:
+            name = f"{page.capital(found.label(self.value))} per player by day {max(by_age)}"
+            table[name] = cells(oldest, self.value, rough)
+        text = (
+            f"Of those who came in each {found.cohort_span}, the share who were active on the very "
+            "day, some days after their first. \N{ALMOST EQUAL TO} marks a forecast, with its "
+            f"{self.interval}, where not everyone has reached that day."
+        )
+        if self.log.installed is None:
+            text += (
+                " A player counts from when the log first shows them, so its earliest cohorts may "
+                "hold old players. Install dates (--installed) mend that."
+            )
+        return [Section("Cohorts", [text, pd.DataFrame(table)])]
+
+    def at_risk(self) -> Section:
+        found, value, listed = self.found, self.value, self.found.watchlist.at_risk
+        who, period = "players" if value in PLAY else "payers", found.length(self.span)
+        if listed.empty:
+            text = f"No {who} who are still around have under a {SAFE:.0%} chance of returning."
+            return Section("Who is leaving", [text])
+        first, label = listed.head(_NAMED[0]), page.capital(found.label(value))
         table = {
             "Player": first["player"].astype(str),
-            "Recent activities": first["recent"],
-            "Last seen": [self._when(time) for time in last],
             "Chance of returning": first["p_return"].map(share),
+            f"{label} at risk": first[f"{value}_at_risk"].map(rough),
+            f"{label} so far": first[f"{value}_past"].map(rough),
+            "Last seen": [found.date(last) for last in first["last_seen"]],
+            "Record": first["reason"].astype(str),
         }
         text = (
-            f"Reach regulars before they lapse. Of the {len(regulars):,} players with {_REGULAR} "
-            f"or more activities in the last period, about {lost:,.0f} are expected to stay away. "
-            "These are the likeliest; the column p_return of players.csv ranks everyone."
+            f"{len(listed):,} {who} have not lapsed yet, but have under a {SAFE:.0%} chance of "
+            f"coming in the next {period}. About {heads((1 - listed['p_return']).sum())} of them "
+            "will stay away, as the forecast allows for. At risk is what a player would bring if "
+            "they came, times the chance that they do not. These have the most."
         )
-        return [text, pd.DataFrame(table)]
+        if (lapse := usual_lapse(self.model.fitted, self.state)) > 2 * self.span:
+            text += (
+                f" Visits here are often further apart than {period}, so to see who is leaving for "
+                f"good, forecast {found.length(lapse)}."
+            )
+        size = f"the first {_NAMED[1]:,}" if len(listed) > _NAMED[1] else "the whole list"
+        file = Download(listed.head(_NAMED[1]), "at_risk.csv", f"Download {size} (CSV)")
+        advice = (
+            "These are predictions, not the results of experiments. Send an offer to a random half "
+            "of the list first, and compare."
+        )
+        return Section("Who is leaving", [text, pd.DataFrame(table), file, advice])
 
-    def ideas(self) -> Section:
+    def segments(self) -> Section:
+        found, scores = self.found, self.found.watchlist.scores
+        groups = scores.groupby("segment", observed=True)
+        sums = groups[self.value].sum()
+        table = {
+            "Segment": sums.index.astype(str),
+            "Players": groups.size(),
+            "Will return": groups["p_return"].mean().map(share),
+            f"Forecast {found.label(self.value)}": sums.map(rough),
+            "Share": (sums / sums.sum()).map(share),
+        }
+        lapse = usual_lapse(self.model.fitted, self.state)
         text = (
-            "These are the model's predictions, not the results of experiments. Try a change on a "
-            "random part of your players before you rely on it."
+            f"Known players only. The new came in the last {found.length(lapse / 2)}, and the "
+            f"lapsed have been away for over {found.length(lapse)}. "
+            f"{'Core players' if self.value in PLAY else 'Big payers'} are the fewest who make up "
+            f"half of all {self.value} so far."
         )
-        hint = (
-            "Add a calendar of promotions, patches or matches (--calendar), and the model will "
-            "estimate what they bring."
-        )
-        return Section("What to try", [text, *self._lapsing(), *[hint] * (not self.log.calendar)])
+        return Section("Who the players are", [text, pd.DataFrame(table)])
 
     def data(self) -> Section:
-        log = self.log
-        text = f"The model saw the log from {self._when(log.start.min())} to {self._when(log.end)}"
+        log, when = self.log, self.found.when
+        text = f"The model saw the log from {when(log.start.min())} to {when(log.end)}"
         text += f", with {page.listed(self.marks)}." if self.marks else ", with start times only."
         text += " Counts of rows are those of the whole table that was read."
+        if not log.calendar:
+            text += " Add a calendar of sales or patches (--calendar) to see what they bring."
         return page.reading(log.summary(), text)
-
-
-def _whole(edges: np.ndarray) -> np.ndarray:
-    """Which days between `edges` are not cut short, other than by the hour of summer time."""
-    lengths = np.diff(edges)
-    return lengths >= 0.9 * lengths.max(initial=0)

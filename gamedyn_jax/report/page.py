@@ -16,11 +16,25 @@ from matplotlib.figure import Figure
 
 import gamedyn_jax
 from gamedyn_jax.core.display import printable
+from gamedyn_jax.core.output import inert
 from gamedyn_jax.core.storage import atomic_path
 
 # Browsers draw the text, so any alphabet shows. The salt makes the same report the same bytes.
 _LOOK: Any = {"svg.fonttype": "none", "svg.hashsalt": "gamedyn", "font.size": 9.5}
 _METADATA = ("Creator", "Date", "Format", "Type")
+
+
+class Download(NamedTuple):
+    """A link to a CSV file that the page itself holds."""
+
+    table: pd.DataFrame
+    file: str
+    text: str
+
+    def address(self) -> str:
+        """The file as a data URL."""
+        data = inert(self.table).to_csv(index=False, lineterminator="\n").encode()
+        return f"data:text/csv;charset=utf-8;base64,{base64.b64encode(data).decode()}"
 
 
 class Picture(NamedTuple):
@@ -52,7 +66,7 @@ class Section(NamedTuple):
     """A heading over paragraphs, cards, tables and rows of pictures."""
 
     title: str
-    parts: Sequence[str | Card | pd.DataFrame | list[Picture]]
+    parts: Sequence[str | Card | pd.DataFrame | Download | list[Picture]]
 
 
 def number(value: Any) -> str:
@@ -62,6 +76,21 @@ def number(value: Any) -> str:
     if abs(value) >= 100 or isinstance(value, int | np.integer):
         return f"{value:,.0f}"
     return np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
+def rough(value: float) -> str:
+    """An estimate, to three significant digits."""
+    return number(float(f"{value:.3g}"))
+
+
+def heads(value: float) -> str:
+    """`rough` for a number of people, which is whole unless it is small."""
+    return rough(round(value, None if value >= 10 else 1))
+
+
+def capital(text: str) -> str:
+    """`text` with a capital first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def share(value: float, signed: bool = False) -> str:

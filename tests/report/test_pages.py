@@ -1,5 +1,6 @@
 import base64
 import html
+import io
 import os
 import re
 import shutil
@@ -35,7 +36,8 @@ def drawn(path):
 def written(path, whole, cutoff, horizon, spec):
     past = whole.before(cutoff)
     model = handmade.model_of(past, spec, noise=0.05)
-    forecast = model.forecast(past, horizon, paths=20)
+    newcomers = bool(model.fitted.engine.schema.levels)
+    forecast = model.forecast(past, horizon, paths=20, newcomers=newcomers)
     report.write_forecast_report(path, past, model, forecast, whole)
     return past, model, forecast
 
@@ -62,21 +64,32 @@ def levels(tmp_path_factory):
 
 
 def test_the_forecast_page_holds_the_forecast_and_what_happened(rich):
-    path, whole, past, _, forecast = rich
+    path, whole, past, model, forecast = rich
     text, frame = words(path), whole.to_frame()
     start, week = pd.Timestamp(CUT, tz="UTC"), pd.Timedelta(days=7)
-    before, after = (
-        frame["time"].between(begin, begin + week, "left").sum() for begin in (start - week, start)
-    )
-    mean, low, high = map(page.number, forecast.totals.iloc[0, 1:])
-    assert f"activities {mean} {low} to {high} {before} {after} " in text
-    assert f"about {forecast.players['p_return'].sum():.0f} of the 40 known players" in text
-    for phrase in ("29 March 2024 to 5 April 2024", "fair test", "BG/NBD", "in-sample", "rough"):
-        assert phrase in text
-    for phrase in ("not the results of experiments", "no check that it had converged"):
+    before = frame["time"].between(start - week, start, "left").sum()
+    mean, low, high = map(page.rough, forecast.totals.iloc[0, 1:])
+    assert f"activities {mean} {low} to {high} {before} " in text
+    expected = forecast.daily["active_players"].to_numpy()
+    active = frame.groupby(frame["time"].dt.floor("D"))["player"].nunique()[start:].to_numpy()[:7]
+    answer = text.split("Can I trust it?")[0]
+    assert f"7 days from 29 Mar 2024, expect about {expected.mean():.3g} active players" in answer
+    assert f"players by {page.share(abs(expected - active).sum() / active.sum())} on" in answer
+    first = model.cohorts(past, paths=20).iloc[0]
+    assert f"4 Mar 2024 {first['players']} {page.share(first['retention'])} " in text
+    for phrase in ("fair test", "BG/NBD", "cohort curve", "big payer", "rough", "had converged"):
         assert phrase in text
     for name, count in past.summary().items():
         assert (f" {name} {count:,} " in text.split("that was read")[1]) == (count > 0)
+
+
+def test_the_page_holds_the_players_at_risk_as_a_file(rich):
+    path, _, past, model, _ = rich
+    [data] = re.findall(r'href="data:text/csv[^,]*,([^"]+)"', path.read_text("utf-8"))
+    listed = pd.read_csv(io.BytesIO(base64.b64decode(data)))
+    scores = model.score(past, "7D").query("p_return < 0.9")
+    scores = scores[scores[f"{MONEY}_past"] > 0].sort_values(f"{MONEY}_at_risk", ascending=False)
+    assert len(listed) and list(listed["player"]) == list(scores["player"])
 
 
 def test_the_forecast_page_says_what_events_did(rich):
@@ -91,18 +104,18 @@ def test_users_text_stays_text_and_nothing_is_fetched(rich):
     source = path.read_text("utf-8")
     assert "<script" not in source and "<b>" not in source
     assert SCRIPT in words(path) and MONEY in words(path)
-    assert sum(MONEY in picture for picture in drawn(path)) == 2
+    assert sum(MONEY in picture for picture in drawn(path)) >= 3
     assert {link[0] for link in re.findall(r'(?:src|href)="(data:|#|.)', source)} == {"d", "#"}
 
 
-def test_the_page_says_what_was_not_checked_or_was_sampled(rich, tmp_path, monkeypatch):
+def test_the_page_says_what_was_not_checked(rich, tmp_path, monkeypatch):
     _, whole, past, model, forecast = rich
     monkeypatch.setattr(page.Picture, "address", lambda self: "")
-    monkeypatch.setitem(forecast_page._SAMPLE, "players", 25)
+    monkeypatch.setattr(forecast_page, "events_sections", lambda *_: [])
     path = tmp_path / "new" / "report.html"
-    cut_short = replace(forecast, capped_paths=3)
-    report.write_forecast_report(path, past, model, cut_short, whole.before("2024-04-01"))
-    for phrase in ("has not been checked", "25 players chosen at random", "3 simulated futures"):
+    cut_short, early = replace(forecast, capped_paths=3), whole.before("2024-04-01")
+    report.write_forecast_report(path, past, model, cut_short, early, currency="EUR")
+    for phrase in ("has not been checked", "3 simulated futures", f"EUR of {MONEY}"):
         assert phrase in words(path)
     later = replace(model.fitted, trained_until=model.fitted.trained_until + 48)
     report.write_forecast_report(path, past, replace(model, fitted=later), forecast, whole)
@@ -124,8 +137,13 @@ def test_a_failed_report_leaves_the_old_one(rich, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("times", "cutoff", "horizon", "period"),
     [
-        (lambda days: days + 0.5, 20, 0.5, "From time 20 to time 20.5"),
-        (lambda days: handmade.at(24 * (days // 1)).date, "2024-03-24", "7D", "to 31 March 2024"),
+        (lambda days: days + 0.5, 20, 0.5, "0.5 units of time from time 20"),
+        (
+            lambda days: handmade.at(24 * (days // 1)).date,
+            "2024-03-24",
+            "7D",
+            "7 days from 24 Mar 2024",
+        ),
     ],
     ids=["undated", "dates only"],
 )
@@ -137,7 +155,7 @@ def test_tiny_logs_of_bare_times(tmp_path, times, cutoff, horizon, period):
     text = words(tmp_path / "report.html")
     assert period in text and "with start times only" in text and "Add a calendar" in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
-    assert len(drawn(tmp_path / "report.html")) == 6
+    assert len(drawn(tmp_path / "report.html")) >= 3
 
 
 def test_the_levels_page_finds_a_planted_choke_point(levels):
@@ -186,7 +204,9 @@ def test_samples_respect_both_limits():
 HARNESS = """<!doctype html><body onload="
   const page = frames[0].document, images = [...page.images];
   document.body.textContent = ['RESULT', page.title, images.filter(x => x.naturalWidth).length,
-    page.documentElement.scrollWidth <= page.documentElement.clientWidth].join('|');
+    page.documentElement.scrollWidth <= page.documentElement.clientWidth,
+    images.every(x => x.width > 300),
+    page.querySelector('.headline').getBoundingClientRect().bottom < 500].join('|');
 "><iframe width="400" srcdoc="{}"></iframe>"""
 
 
@@ -208,4 +228,4 @@ def test_a_browser_shows_every_picture_at_a_phones_width(name, request, tmp_path
         [*command, harness.as_uri()], capture_output=True, text=True, timeout=300
     )
     title = "Player forecast" if name == "rich" else "Where and why players quit"
-    assert f"RESULT|{title}|{len(drawn(path))}|true" in shown.stdout
+    assert f"RESULT|{title}|{len(drawn(path))}|true|true|true" in shown.stdout

@@ -48,6 +48,8 @@ class Log:
     """(players,) when each player installed, never after their first activity; NaN if unknown."""
     ledger: pd.DataFrame | None = None
     """The purchases and refunds from which the net marks came, if there are refunds."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The arguments of `read_log` that would read more rows of the same table alike."""
 
     def __len__(self) -> int:
         return len(self.start)

@@ -47,7 +47,7 @@ def actuals(log: Log, cutoff: Any, horizon: str | float = "14D") -> pd.DataFrame
     Columns: player, activities, hours and each mark; NaN for a player whose observation ends
     before the horizon does.
     """
-    return window_actuals(log, *_window(log, cutoff, horizon))
+    return window_actuals(log, *window(log, cutoff, horizon))
 
 
 def window_actuals(log: Log, start: float, stop: float) -> pd.DataFrame:
@@ -65,7 +65,7 @@ def daily_actuals(
 
     With `newcomers` it is the whole game, and has new_players, as in `Forecast.daily`.
     """
-    edges = log.clock.day_edges(*_window(log, cutoff, horizon))
+    edges = log.clock.day_edges(*window(log, cutoff, horizon))
     if newcomers:
         return by_day(log, edges)
     return by_day(log.select(_known(log, edges[0])), edges).drop(columns="new_players")
@@ -133,10 +133,10 @@ def score_forecasts(actual: pd.DataFrame, forecasts: Mapping[str, pd.DataFrame])
 def score_windows(windows: Sequence[Window]) -> pd.DataFrame:
     """`score_forecasts` over several windows together. Intervals allow for recurring players."""
     forecasts = {
-        method: pd.concat([window.forecasts[method] for window in windows])
+        method: pd.concat([own.forecasts[method] for own in windows])
         for method in windows[0].forecasts
     }
-    return score_forecasts(pd.concat([window.actual for window in windows]), forecasts)
+    return score_forecasts(pd.concat([own.actual for own in windows]), forecasts)
 
 
 def _rmse_ratio(first: np.ndarray, second: np.ndarray, player: np.ndarray) -> tuple[float, ...]:
@@ -150,7 +150,8 @@ def _rmse_ratio(first: np.ndarray, second: np.ndarray, player: np.ndarray) -> tu
     return ratio, ratio * np.exp(-margin), ratio * np.exp(margin)
 
 
-def _window(log: Log, cutoff: Any, horizon: str | float) -> tuple[float, float]:
+def window(log: Log, cutoff: Any, horizon: str | float) -> tuple[float, float]:
+    """The internal times that begin and end a horizon, which the log must cover."""
     start = log.clock.floor(log.clock.time(cutoff), float(log.start[0]))
     stop = start + log.clock.span(horizon)
     if stop > log.end + 1e-9 * (stop - start):

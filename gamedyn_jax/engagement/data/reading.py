@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gamedyn_jax.core.columns import (
     read_numbers,
 )
 from gamedyn_jax.core.durations import read_durations
-from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.errors import InputError, NoActivityError
 from gamedyn_jax.core.limits import LIMITS, check_limit
 from gamedyn_jax.core.tables import Table, read_table
 from gamedyn_jax.core.tables.table import plain
@@ -90,7 +91,7 @@ def read_log(
     optional = [name for name in (end, duration, category, installed) if name is not None]
     table = read_table(source, [player, time, *optional, *names, *attributes], encoding)
     if not table.size:
-        raise InputError("The log has no rows. Give a table with at least one activity.")
+        raise NoActivityError("The log has no rows. Give a table with at least one activity.")
 
     codes, ids = read_ids(table, player)
     pa.default_memory_pool().release_unused()
@@ -98,6 +99,15 @@ def read_log(
     clocked = {"start": time, "end": end, "until": window, "installed": installed}
     clocked = {role: name for role, name in clocked.items() if name is not None}
     times = read_times(table, list(map(str, clocked.values())), notation)
+    reading: dict[str, Any] = {
+        **{"player": player, "time": time, "end": end, "duration": duration},
+        **{"counts": counts, "amounts": amounts, "category": category, "attributes": attributes},
+        **{"installed": installed, "duration_unit": duration_unit, "encoding": encoding},
+        **asdict(notation),
+        "dayfirst": dayfirst if times.dayfirst is None else times.dayfirst,
+        "session_gap": _as_text(session_gap),
+        "observed_until": observed_until if window or by_last_event(observed_until) else None,
+    }
     rows = Rows({"row": np.arange(table.size, dtype=np.int32), "player": codes}, times.dated)
     rows.columns.update(zip(clocked, times.columns, strict=True))
     times.columns.clear()
@@ -168,6 +178,7 @@ def read_log(
         attributes=described,
         calendar=None if calendar is None else calendar.on(clock),
         cleaning=rows.cleaning,
+        reading={name: own for name, own in reading.items() if own is not None},
         attributes_since={name: since / scale for name, since in late.items()},
     )
     if refunds is not None:
@@ -182,6 +193,13 @@ def read_log(
         outcomes = log.values_at(seen.open).set_axis(log.players[seen.open[log.offsets[1:] - 1]])
         seen = replace(seen, outcomes=outcomes)
     return seen
+
+
+def _as_text(length: Any) -> str | None:
+    """A length as `Clock.span` reads it, and as JSON can hold it."""
+    if isinstance(length, timedelta | np.timedelta64):
+        return f"{pd.Timedelta(length).total_seconds():f}s"
+    return None if length is None else str(length)
 
 
 def _gap(clock: Clock, session_gap: Any) -> float:

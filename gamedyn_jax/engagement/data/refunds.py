@@ -13,7 +13,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.errors import NoActivityError
 from gamedyn_jax.core.tables import Table
 from gamedyn_jax.engagement.data.cleaning import Rows
 
@@ -39,7 +39,7 @@ def take_refunds(rows: Rows, amounts: list[str]) -> Rows | None:
     refunds = Rows({name: values[refund] for name, values in rows.columns.items()}, rows.dated)
     rows.drop("refunds", refund)
     if not len(rows["start"]):
-        raise InputError("The log has only refunds. Give a table with at least one activity.")
+        raise NoActivityError("The log has only refunds. Give a table with at least one activity.")
     if sessions := (refunds.columns.get("end", -np.inf) > refunds["start"]).sum():
         warnings.warn(
             f"{sessions:,} session(s) have a negative amount, so are refunds and no activity. "

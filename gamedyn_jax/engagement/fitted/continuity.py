@@ -1,5 +1,7 @@
 """Whether a log goes on where a state ends: days that neither has, and rows that come late."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -29,6 +31,31 @@ def with_rows(seen: np.ndarray, log: Log) -> np.ndarray:
     own = np.sort(_checksums(log))
     own = own[~_among(own, seen)]
     return np.insert(seen, np.searchsorted(seen, own), own) if len(seen) else own
+
+
+def with_outcomes(log: Log, rows: np.ndarray, outcomes: pd.DataFrame | None) -> Log:
+    """The log with the lengths and marks that `outcomes` has for the sessions at `rows`."""
+    if outcomes is None or log.duration is None:
+        return log
+    own = outcomes.reindex(log.players[log.owner[rows]].astype(str))
+    rows, own = rows[own["hours"].notna()], own[own["hours"].notna()]
+    player, hours = log.owner[rows], own["hours"].to_numpy(float)
+    last = rows == log.offsets[player + 1] - 1
+    following = np.nextafter(np.append(log.start, 0)[rows + 1], -np.inf)
+    room = np.where(last, log.until[player], following) - log.start[rows]
+    running = last & (hours > room)
+    log.duration[rows], log.open[rows] = np.minimum(hours, room), running
+    for name, values in (log.counts | log.amounts).items():
+        values[rows] = np.where(running, np.nan, own.get(name, np.nan))
+    if log.category is not None and log.category_name in own:
+        named = own[log.category_name].mask(running)
+        labels = pd.Index([*log.labels, *named.dropna()]).unique()
+        category = log.category.astype(np.int32)
+        category[rows] = labels.get_indexer(named)
+        log = replace(log, category=category, labels=tuple(labels))
+    if not running.any():
+        return log
+    return replace(log, outcomes=pd.concat([log.outcomes, own[running]]))
 
 
 def refuse_gap(state: State, log: Log, periods: Periods) -> None:

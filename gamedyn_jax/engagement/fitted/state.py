@@ -77,6 +77,8 @@ class State:
     calendar: Calendar | None
     network: str
     """A fingerprint of the network that the memories belong to."""
+    outcomes: pd.DataFrame | None = None
+    """`Log.outcomes` of the running sessions, which the next day's rows may not repeat."""
 
     @property
     def attributes(self) -> pd.DataFrame:
@@ -94,9 +96,12 @@ class State:
         settings = {"players": self.players, "clock": asdict(self.clock), "network": self.network}
         labels: dict[str, Any] = {}
         for name, column in self.attributes.items():
-            text = isinstance(column.dtype, pd.CategoricalDtype)
-            labels[str(name)] = list(column.cat.categories) if text else None
-            arrays[f"attributes.{name}"] = np.asarray(column.cat.codes if text else column)
+            text = not pd.api.types.is_numeric_dtype(column)
+            values, names = pd.factorize(column.astype(object), sort=True) if text else (column, ())
+            labels[str(name)] = list(names) if text else None
+            arrays[f"attributes.{name}"] = np.asarray(values)
+        if self.outcomes is not None:
+            settings["outcomes"] = self.outcomes.to_dict("split")
         if self.calendar is not None:
             settings["calendar"], events = self.calendar.stored()
             arrays |= events
@@ -120,6 +125,7 @@ class State:
             clock=Clock(**settings["clock"]),
             calendar=Calendar.restore(events, arrays) if events else None,
             network=settings["network"],
+            outcomes=pd.DataFrame(**settings["outcomes"]) if "outcomes" in settings else None,
             **{name: _record(_RECORDS.get(name), name, arrays) for name in _ARRAYS},
         )
 

@@ -113,6 +113,7 @@ def _advance(fitted: Fitted, state: State, log: Log) -> State:
         returns=returns,
         clock=log.clock,
         calendar=log.calendar,
+        outcomes=None if log.outcomes is None else log.outcomes.rename(index=str).sort_index(),
     )
 
 
@@ -144,7 +145,8 @@ def joined(old: State, new: State, order: np.ndarray) -> State:
 def _unseen(state: State, log: Log, here: np.ndarray, new: np.ndarray) -> Log:
     """A log over the state's players with the `new` activities of those at the places `here`.
 
-    A session that was running and is not in `log` ends where the state does, with unknown marks.
+    A session that was running and is not in `log` ends as its row said, if that was read, or else
+    where the state does, with unknown marks.
     """
     owner, running, ended = here[log.owner], state.running, state.until
     rows = np.flatnonzero(new)
@@ -171,7 +173,9 @@ def _unseen(state: State, log: Log, here: np.ndarray, new: np.ndarray) -> Log:
         "attributes": state.attributes,
         "installed": state.profile.installed,
     }
-    return replace(merged, until=np.fmax(until, ended), **shared)
+    return continuity.with_outcomes(
+        replace(merged, until=np.fmax(until, ended), **shared), added, state.outcomes
+    )
 
 
 def updated(fitted: Fitted, state: State, log: Log) -> State:
