@@ -61,7 +61,7 @@ def lanes(cpu: int, accelerator: int) -> int:
 def meanwhile(work: Callable[[], Any], on_cpu: bool = False) -> Iterator[Future[Any]]:
     """`work` in a thread of its own, under the caller's precision and device, or `on_cpu`."""
     wide, device = jax.enable_x64.value, jax.default_device.value
-    if on_cpu and "cpu" in (jax.config.jax_platforms or "cpu") and lanes(cpu=0, accelerator=1):
+    if on_cpu and "cpu" in (jax.config.values["jax_platforms"] or "cpu") and lanes(cpu=0, accelerator=1):
         device = jax.local_devices(backend="cpu")[0]
 
     def own() -> Any:

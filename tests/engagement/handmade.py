@@ -97,4 +97,7 @@ def model_of(log, spec, noise=0.25, edit=None):
 
 @cache
 def known(name):
-    return model_of(past(), SPECS[name])
+    def not_at_the_last_moment(weights, scaler):
+        weights["level"]["bias"][0] += 1.0 * bool(scaler.schema.levels)
+
+    return model_of(past(), SPECS[name], edit=not_at_the_last_moment)

@@ -96,6 +96,7 @@ class Oracle:
         if self.spec.separate_calendar:
             weight *= ((np.arange(len(scales)) >= slots)[:, None] == outside)[..., None]
         value = (w["values"]["kernel"] @ h).reshape(-1, len(scales), seen, 1)
+        value[1:, slots:] *= not self.paced
         return (weight * value / (1 + weight.sum(2, keepdims=True))).sum(1)
 
     def waves(self, t):
@@ -128,10 +129,7 @@ class Oracle:
         """Every behaviour's logit at the times `t`, and the context, given `seen` events."""
         n = sum(not outside for _, outside, _ in self.events[:seen])
         (context, habit), s, w = self.context(seen, n), self.scaler, self.w["intensity"]
-        terms = self.attention_terms(seen, t)
-        if self.paced:
-            terms[1:, [outside == 1 for _, outside, _ in self.events[:seen]]] = 0
-        logits = self.effects[:, None] + terms.sum(1)
+        logits = self.effects[:, None] + self.attention_terms(seen, t).sum(1)
         logits[0] -= self.effects[0] * self.paced
         logits[0] += dense(self.w["level"], context if self.spec.summaries else context[:0])[0]
         silence = t - self.end[n - 1]
@@ -208,6 +206,9 @@ class Oracle:
                 )
                 mass = np.maximum(law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low))
                 total += np.log(softmax(weights) @ mass + 1e-18)
+                if self.paced and k == 0 and i + 1 < len(self.start):
+                    longest = (self.closes[i + 1] - t[0]) // s.ticks[0]
+                    total -= np.log(softmax(weights) @ law.cdf(longest + 0.5))
             elif value > 0:
                 r, mean = 0.02 + 20 * expit(out[2] - 3), np.exp(size + self.center[i, k])
                 law = stats.nbinom(r, r / (r + mean))
@@ -259,7 +260,9 @@ class Oracle:
                 extra = stats.nbinom(
                     dispersion, dispersion / (dispersion + rate * scaled / active - 1)
                 )
-                count = ((self.start[1:] >= begin) & (self.start[1:] < end)).sum()
+                count = (
+                    (self.start[1:] >= begin) & (self.start[1:] < end + (end == self.until))
+                ).sum()
                 shares = shares * (active * extra.pmf(count - 1) if count else 1 - active)
                 total += np.log(shares.sum()) * (begin >= since)
                 shares /= shares.sum()

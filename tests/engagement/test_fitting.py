@@ -75,9 +75,7 @@ def test_segments_are_median_splits_that_follow_behaviour():
     assert abs(segments[["high_play", "high_purchase"]].mean() - 0.5).max() < 0.01
     assert segments["play"].corr(means["hours"], "spearman") > 0.8
     assert segments["purchase"].corr(means["purchases"], "spearman") > 0.8
-    assert (segments["taste"] == "buyer").equals(
-        segments["high_purchase"] & ~segments["high_play"]
-    )
+    assert (segments["taste"] == "buyer").equals(segments["high_purchase"] & ~segments["high_play"])
 
 
 def test_the_time_unit_changes_nothing():

@@ -24,6 +24,7 @@ from gamedyn_jax.engagement.engine.scaling import real
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.process import likelihood
 from gamedyn_jax.engagement.process.likelihood import Nodes
+from gamedyn_jax.engagement.process.network.marks import most_ticks
 from gamedyn_jax.engagement.process.network.network import Weights, build
 from gamedyn_jax.engagement.process.quadrature import Rule
 from gamedyn_jax.engagement.process.schema import ACTIVITY, Scales, Schema
@@ -76,7 +77,7 @@ def _paced(
     free = np.fmax(block.stream.quiet[scored], since)
     times = scaler.periods.elapsed(np.array([free, log.until[log.owner[rows]]]))
     starts, more = np.zeros((2, len(rows)))
-    for part, ahead, (mean, active, first) in _looking_ahead(
+    for part, ahead, (mean, active, first, _) in _looking_ahead(
         engine, log, rows, (times[0], times[1])
     ):
         period = ahead.first + np.arange(len(mean))[:, None]
@@ -110,7 +111,7 @@ def _draws(
         room = pacing.left - row.length + scales.period * (later == 0)
         pacing = pacing._replace(owed=1 + later, room=room)
     inputs = network.mark_inputs(memory, prediction, likelihood.ending(row, scales), pacing, scales)
-    limits = jnp.zeros(uniforms.shape[-1]), None
+    limits = jnp.zeros(uniforms.shape[-1]), most_ticks(pacing, spec, schema, scales)
     values = network.marks.draw(uniforms, *inputs, limits, network.scaled(pacing, scales))
     return values[0].reshape(schema.columns, _DRAWS, -1)
 

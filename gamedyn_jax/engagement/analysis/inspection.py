@@ -140,7 +140,9 @@ def _entries(
 ) -> tuple[Slots, Array]:
     """The log weight and value with which each row's event enters the slots, and their rates."""
     network, (memory, row, player) = build(weights, spec, schema), group
-    hidden = network.encode(memory, likelihood.event_of(row, scales), player, scales)
+    hidden = network.encode(
+        memory, likelihood.event_of(row, scales), player, network.scaled(row.pacing, scales)
+    )
     entry = network.attention.entry(hidden, row.kind)
     return entry, network.attention.rates(scales)[..., None] + 0 * entry.log_weight
 
@@ -157,6 +159,9 @@ def _weights(engine: Engine, block: Block) -> pd.DataFrame:
     log_weight = entry.log_weight - rates * age
     weight = softmax(np.pad(log_weight, ((0, 0), (0, 0), (0, 1))), -1)[..., :-1]
     weight = np.broadcast_to(weight, entry.value.shape)
+    if engine.schema.levels:  # Outside events reach the marks through their multipliers alone.
+        weight = weight.copy()
+        weight[1:, engine.spec.slots :] = 0
     names = engine.schema.behaviours
     return pd.DataFrame(
         {

@@ -308,21 +308,24 @@ def _expected(
 
     def step(shares: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         (every, quiet), (factor, youth) = shares, inputs
-        active, mean = own.law(factor[None]).active[0], own.mean(factor[None])[0]
-        sums = jnp.stack([every * mean, every * active, quiet * active]).sum(1)
+        (active,), (extra,) = own.law(factor[None])
+        pairs = active * extra * (1 + extra * (1 + 1 / own.dispersion[0]) / 2)
+        mean = own.mean(factor[None])[0]
+        sums = jnp.stack([every * mean, every * active, quiet * active, every * pairs]).sum(1)
         return jnp.stack(
             [own.advance(every, youth), own.advance(quiet * (1 - active), youth)]
         ), sums
 
-    return jax.lax.scan(step, shares, (factor, own.youth(cohort, counts.periods())))
+    return jax.lax.scan(step, shares.astype(float), (factor, own.youth(cohort, counts.periods())))
 
 
 def expected(
     engine: Engine, counter: Counter, shares: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Some players, and (3, periods, players) for each period from their `first` on.
+    """Some players, and (4, periods, players) for each period from their `first` on.
 
-    Those are the mean count, the chance of any activity, and the chance of the first one.
+    Those are the mean count, the chance of any activity, the chance of the first one, and the
+    mean number of pairs of activities.
     """
     weights, statics = jax.device_put((engine.weights["chain"], engine.scaler.for_chain))
     for begin in range(0, len(counter.first), lanes()):

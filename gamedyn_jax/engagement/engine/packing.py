@@ -12,7 +12,6 @@ from gamedyn_jax.core import devices
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.resolution import spread_starts
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
-from gamedyn_jax.engagement.process.network.network import LOOK_AHEAD
 from gamedyn_jax.engagement.process.schema import ACTIVITY, NOTHING, OUTSIDE, Pacing, Row
 from gamedyn_jax.engagement.process.spec import Spec
 
@@ -90,7 +89,7 @@ class _Plan(NamedTuple):
     boost: np.ndarray
 
 
-def _plan(log: Log, scaler: Scaler, start: np.ndarray) -> _Plan:
+def _plan(log: Log, scaler: Scaler) -> _Plan:
     period, owner = scaler.periods.index(log.start), log.owner
     index = np.arange(period.min(initial=0), period.max(initial=0) + 2)
     edges, place = scaler.periods.start(index), period - index[0]
@@ -98,7 +97,7 @@ def _plan(log: Log, scaler: Scaler, start: np.ndarray) -> _Plan:
     last = np.diff(owner, append=-1) != 0
     ends = np.flatnonzero(last | (np.diff(period, append=0) != 0))
     owed = np.repeat(ends, np.diff(ends, prepend=-1)) - np.arange(len(log)) + 1
-    room = np.where(last, LOOK_AHEAD * scaler.periods.length, np.roll(closes, -1) - start)
+    room = np.where(last, np.inf, np.roll(closes, -1) - scaler.grid - log.start)
     group, shifts = scaler.shifts(log, index)
     boost = (shifts[1:] - shifts[:1]).astype(real())[:, group[owner], place]
     rest = devices.pad((closes, owed.astype(real()), room, boost), len(log) + 1)
@@ -158,7 +157,7 @@ def stream(
         # The wait is for the player's next activity, and begins no earlier than its period.
         awaited = np.searchsorted(starts, np.arange(size))
         awaited[awaited >= log.offsets[1:][player]] = len(log)
-        plan = _plan(log, scaler, start)
+        plan = _plan(log, scaler)
         waits = np.maximum(waits, plan.opens[awaited])
     length = np.maximum(time - waits, 0) * (np.cumsum(within[:-1]) == 0)
     begin = time - length

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
@@ -17,7 +17,7 @@ from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.engine import packing, replay
 from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import real
-from gamedyn_jax.engagement.process import quadrature
+from gamedyn_jax.engagement.process import likelihood, quadrature
 from gamedyn_jax.engagement.process.network import intensity, marks
 from gamedyn_jax.engagement.process.schema import Player, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
@@ -34,8 +34,7 @@ class Events(NamedTuple):
     owner: Int[Tensor, " activities"]
     logit: Float[Tensor, " activities"]
     outputs: marks.Outputs
-    values: Float[Tensor, "columns activities"]
-    censored: Bool[Tensor, " activities"]
+    recorded: marks.Recorded
     boost: Float[Tensor, "marks activities"] | None
 
 
@@ -67,7 +66,7 @@ def freeze(engine: Engine, log: Log, exact: bool, since: float = -np.inf) -> Fro
 
     hazard, logit, outputs = replay.replay(engine, stream, players, keep)
     boost = None if rows.pacing is None else rows.pacing.boost
-    events = Events(rows.player, logit, outputs, rows.values, rows.censored, boost)
+    events = Events(rows.player, logit, outputs, likelihood.recorded(rows, *engine.statics), boost)
     events = devices.take(events, scored)
     if paced:
         return Frozen(events, rows.player[:0], rows.age[:0], rows.age[:0])
@@ -113,8 +112,7 @@ def _event_terms(
     for column, own in enumerate(marks.split_logits(effects[1:], schema)):
         outputs = events.outputs[column]
         outputs = jnp.concatenate([outputs[: len(own)] + own, outputs[len(own) :]])
-        values = events.values[column]
-        found += marks.column_terms(column, outputs, (values, events.censored), schema, scales)
+        found += marks.column_terms(column, outputs, events.recorded, schema, scales)
     return found
 
 
@@ -149,7 +147,7 @@ def _event_slopes(
     if labels := len(schema.labels):
         shares = jax.nn.softmax(events.outputs[-1] + effects[-labels:], 0)
         # Twice the diagonal bounds a softmax's Hessian, so that separate steps cannot overshoot.
-        spread = 2 * shares * (1 - shares) * ~jnp.isnan(events.values[-1:])
+        spread = 2 * shares * (1 - shares) * ~jnp.isnan(events.recorded.values[-1:])
         found = found.at[1, -labels:].set(spread)
     return found
 

@@ -76,10 +76,8 @@ def refuse_gap(state: State, log: Log, periods: Periods) -> None:
         )
 
 
-def new_rows(
-    state: State, log: Log, place: np.ndarray, scaler: Scaler
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which activities the memories lack, and which of the log's players need a replay for that.
+def new_rows(state: State, log: Log, place: np.ndarray, scaler: Scaler) -> tuple[np.ndarray, ...]:
+    """Which activities can be added, which players need a replay, and which activities are old.
 
     `place` is each player's in the state, or -1. A late row is simply taken in if its player has
     done nothing since, no outside event has followed, and the chain still has its period open.
@@ -115,4 +113,4 @@ def new_rows(
             f"{', '.join(named)}. Give those players' whole history with the new rows, make the "
             "state again from the whole log, or leave the rows out."
         )
-    return new, replayed
+    return new, replayed, ~unseen

@@ -115,7 +115,7 @@ class State:
         for name, labels in settings["attributes"].items():
             values = arrays[f"attributes.{name}"]
             attributes[name] = (
-                values if labels is None else pd.Categorical.from_codes(values, labels)
+                values if labels is None else np.array([*labels, None], object)[values]
             )
         events = settings.get("calendar")
         return cls(

@@ -136,9 +136,8 @@ def joined(old: State, new: State, order: np.ndarray) -> State:
     """`old` with the players of `new` too, of whom all those at `order` are kept."""
     fields: list[Any] = [{name: getattr(own, name) for name in _BY_PLAYER} for own in (old, new)]
     attributes = pd.concat([old.attributes, new.attributes.reindex(columns=old.attributes.columns)])
-    text = old.attributes.select_dtypes("category")
     times = devices.join([old.profile[:2], new.profile[:2]])
-    profile = Profile(times[0], times[1], attributes.astype(dict.fromkeys(text, "category")))
+    profile = Profile(times[0], times[1], attributes)
     return replace(old, profile=profile.take(order), **devices.take(devices.join(fields), order))
 
 
@@ -191,7 +190,7 @@ def updated(fitted: Fitted, state: State, log: Log) -> State:
         raise InputError("The new log ends before the state does. Give the events that came after.")
     continuity.refuse_gap(state, log, scaler.periods)
     place = pd.Index(state.players.astype(str)).get_indexer(log.players.astype(str))
-    new, replayed = continuity.new_rows(state, log, place, scaler)
+    new, replayed, seen = continuity.new_rows(state, log, place, scaler)
     if (afresh := (place < 0) | replayed).any():
         parts = [state.players, log.players[afresh]]
         if len({part.dtype.kind == "O" for part in parts}) > 1:
@@ -204,6 +203,9 @@ def updated(fitted: Fitted, state: State, log: Log) -> State:
         state = replace(joined(state, added, order), players=ids[order])
         place = pd.Index(order).get_indexer(place)
         if replayed.any():
-            known = scaler.periods.returns(log.select(replayed).cut(state.until.max()))
+            rows = np.flatnonzero(seen & replayed[log.owner])
+            known = scaler.periods.returns(
+                packing.with_activities(log, rows, np.searchsorted(rows, log.offsets))
+            )
             state = replace(state, returns=state.returns.sub(known, fill_value=0).clip(lower=0))
     return _advance(fitted, state, _unseen(state, log, place, new | afresh[log.owner]))

@@ -55,7 +55,7 @@ def _per_activity(
 
     def situation(total: Array, point: Array) -> tuple[Array, None]:
         (day, before, after, place, wait), uniforms = point[:5], point[5:].reshape(-1, 3, 1)
-        # If a period's count is geometric, so are those before and after any one of its activities.
+        # The activities before and after it in its period are taken as geometric, `size - 1` each.
         earlier, later = (jnp.floor(jnp.log(u) / jnp.log1p(-1 / size)) for u in (before, after))
         within = jnp.interp(
             (earlier + place) / (earlier + later + 1), profile, jnp.linspace(0, 1, len(profile))
@@ -66,7 +66,7 @@ def _per_activity(
         pacing = Pacing(1 + later, none, room, jnp.zeros((len(schema.marks), len(size))))
         at = Moment(silence, silence, day + within * period / scales.week)
         given = network.mark_inputs(memory, prediction, at, pacing, scales)
-        longest = room / scales.duration_tick if network.fits_sessions else None
+        longest = marks.most_ticks(pacing, spec, schema, scales)
         values = network.marks.draw(uniforms + none[None, None], *given, (none, longest), scales)[0]
         return total + marks.means(
             network.marks(*given, values, scales), longest, schema, scales
@@ -77,7 +77,7 @@ def _per_activity(
 
 
 def _situations(scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
-    """The periods' profile; and for each situation a day of the week, then evenly spread numbers."""
+    """The periods' profile; and for each situation a weekday, then evenly spread numbers."""
     points = qmc.Sobol(4 + 3 * scaler.schema.columns, seed=0).random(_SITUATIONS)
     points = (np.argsort(np.argsort(points, axis=0), axis=0) + 0.5) / _SITUATIONS
     days = scaler.phase(scaler.periods.start(np.arange(_SITUATIONS)))
@@ -101,14 +101,14 @@ def means(fitted: Fitted, state: State, span: float, events: bool = True) -> Ite
         counter.raised(state.player.effects[0]),
         jax.device_put((weights, _situations(scaler))),
     )
-    for players, (mean, active, first) in counting.expected(
+    for players, (mean, active, first, pairs) in counting.expected(
         fitted.engine, counter, state.belief.shares
     ):
         days, p_return = active.sum(0) + 1e-20, np.minimum(first.sum(0), 1)
         each = np.zeros((2, 0, len(days)))
         if scaler.ticks:
             pause = np.maximum(span / scaler.periods.length * p_return / days, 1)
-            rates = np.maximum(mean.sum(0) / days, 1.0001), pause.astype(real())
+            rates = 1.0001 + pairs.sum(0) / (mean.sum(0) + 1e-20), pause.astype(real())
             own = devices.pad(
                 (*devices.take((state.memory, state.player), players), rates),
                 counting.lanes(),

@@ -79,6 +79,7 @@ def activities(engine: Engine, state: State, futures: Futures) -> pd.DataFrame:
     # Adding up the gaps in float64 keeps short ones exact, however long the horizon.
     steps = np.where(drawn.first, drawn.time, drawn.gap + np.roll(drawn.busy, 1))
     time = pd.Series(steps).groupby(job).cumsum().to_numpy()
+    time = np.minimum(time, futures.end[drawn.start] - 1e-7 * engine.scaler.unit)
     if grid := engine.scaler.grid:
         anchor = state.position.quiet[drawn.start]
         time = anchor + grid * np.round((time - drawn.gap % grid - anchor) / grid)

@@ -104,6 +104,7 @@ class Chain:
     """The chain that has these `weights`. Periods come as (periods, players) arrays."""
 
     def __init__(self, weights: dict[str, Array], schema: Schema, scales: Scales) -> None:
+        weights = {name: jnp.asarray(x, float) for name, x in weights.items()}
         self.weights, self.schema = weights, schema
         self._position = np.linspace(-1, 1, schema.levels, dtype=weights["gone"].dtype)
         grid = jnp.log(scales.rates) + 0.3 * jnp.polyval(weights["levels"], self._position)
@@ -173,7 +174,9 @@ class Chain:
     def factor(self, cohort: Cohort, period: Tensor, shift: Tensor) -> Array:
         """What multiplies every state's rate in each period."""
         if self.schema.weekly:
-            shift += 0.3 * (self.weights["weekday"] - self.weights["weekday"].mean())[period % 7]
+            shift = (
+                shift + 0.3 * (self.weights["weekday"] - self.weights["weekday"].mean())[period % 7]
+            )
         return jnp.exp(shift + 0.5 * self.weights["first_period"] * (period == cohort.joined[None]))
 
     def law(self, factor: Array, state: Int[Array, " players"] | None = None) -> Law:
@@ -256,7 +259,7 @@ def forward(
         return (later, shares), (prior, jnp.where(left > 0, jnp.log(total) + scale[0], 0))
 
     inputs = counts.count, factor, chain.youth(cohort, period), left
-    (prior, shares), (priors, log_chance) = jax.lax.scan(step, (prior, prior), inputs)
+    (prior, shares), (priors, log_chance) = jax.lax.scan(step, (prior.astype(float),) * 2, inputs)
     return Filtered(prior, shares, priors, log_chance)
 
 

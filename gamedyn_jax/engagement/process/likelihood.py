@@ -82,6 +82,13 @@ def event_of(row: Row, scales: Scales) -> Event:
     return Event(row.kind, row.step, at.silence, row.busy, at.phase, values, row.outside)
 
 
+def recorded(row: Row, spec: Spec, schema: Schema, scales: Scales) -> marks.Recorded:
+    """The marks of the row's activity."""
+    return marks.Recorded(
+        row.values, row.censored, marks.most_ticks(row.pacing, spec, schema, scales)
+    )
+
+
 def assess(
     network: Network, memory: Memory, row: Row, player: Player, scales: Scales
 ) -> Assessment:
@@ -93,7 +100,7 @@ def assess(
     inputs = network.mark_inputs(memory, prediction, at, row.pacing, scales)
     scales = network.scaled(row.pacing, scales)
     outputs = network.marks(*inputs, row.values, scales)
-    terms = marks.log_prob(outputs, row.values, row.censored, schema, scales)
+    terms = marks.log_prob(outputs, recorded(row, spec, schema, scales), schema, scales)
     log_rate = intensity.log_rate(logit, spec) - scales.log_unit
     if row.pacing is not None:
         waited = row.pacing.left > 0

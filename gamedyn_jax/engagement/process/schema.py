@@ -117,7 +117,7 @@ class Pacing(NamedTuple):
     left: Float[Tensor, " lanes"]
     """The time until that period ends, from where the wait begins; zero if there is no wait."""
     room: Float[Tensor, " lanes"]
-    """The time from its start to the end of the period that holds the one after it."""
+    """The time from its start to the last moment at which the one after it may start."""
     boost: Float[Tensor, "marks lanes"]
     """The log of what outside events multiply each mark's mean by."""
 

@@ -16,6 +16,7 @@ from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.process import hashing
 from gamedyn_jax.engagement.process.counts import COUNT_BITS, NONE
+from gamedyn_jax.engagement.process.network import marks
 from gamedyn_jax.engagement.process.network.intensity import Moment
 from gamedyn_jax.engagement.process.network.network import (
     Memory,
@@ -264,7 +265,9 @@ def _pacing(lanes: Lanes, scenario: Array, world: World, scales: Scales) -> Paci
     owed = jnp.where(running, 1 + owed * (period == 0), owed).astype(time.dtype)
     cell = (lanes.arm.variant * world.scenarios + scenario) * world.periods
     cell += to_arms(lanes.span.period, arms) + period * ~running
-    room = jnp.maximum(following - time + jnp.maximum(lanes.arm.elapsed, 0), 0)
+    elapsed, grid = jnp.maximum(lanes.arm.elapsed, 0), scales.grid
+    rest_of_tick = jnp.where(grid > 0, grid - (lanes.arm.silence - elapsed) % grid, 0)
+    room = jnp.maximum(following - time + elapsed - rest_of_tick, 0)
     left = jnp.maximum(closes - time, _SLIVER * scales.period)
     return Pacing(owed, left, room, world.boosts[:, cell])
 
@@ -360,17 +363,17 @@ def _round(
     running, elapsed = lanes.arm.elapsed >= 0, jnp.maximum(lanes.arm.elapsed, 0)
     age, silence, phase = _now(lanes, arms, scales).later(-elapsed[None], scales)
     at = Moment(jnp.maximum(age[0], 0), jnp.maximum(silence[0], 0), phase[0])
-    scenario, pacing, longest = _scenario(lanes, queue, world), None, None
+    scenario, pacing = _scenario(lanes, queue, world), None
     if network.schema.levels:
         pacing = _pacing(lanes, scenario, world, scales)
-    if pacing is not None and network.fits_sessions:
-        rest_of_tick = scales.grid - jnp.where(scales.grid > 0, at.silence % scales.grid, 0)
-        longest = (0.999 * pacing.room - rest_of_tick) / scales.duration_tick
     sized = network.scaled(pacing, scales)
     values, expected = network.marks.draw(
         to_arms(uniforms[2 * CANDIDATES :], arms).reshape(network.schema.columns, 3, len(elapsed)),
         *network.mark_inputs(lanes.arm.memory, prediction, at, pacing, scales),
-        (elapsed / scales.duration_tick, longest),
+        (
+            elapsed / scales.duration_tick,
+            marks.most_ticks(pacing, network.spec, network.schema, scales),
+        ),
         sized,
     )
     busy, begins = _busy(values, at.silence, network, scales), started | running

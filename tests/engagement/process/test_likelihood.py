@@ -188,8 +188,10 @@ def test_players_unseen_in_training_get_typical_effects_or_their_own():
     inferred, terms = model.player_effects(strangers), model.player_likelihood(strangers)
     zero = dict.fromkeys(inferred, 0.0)
     np.testing.assert_allclose(terms(zero), model.log_likelihood(strangers)["total"], rtol=1e-4)
-    slope = jax.jit(jax.grad(lambda b: terms({"spend_hurdle": b[0], "hours": b[1]}).sum()))
-    modes = np.stack([inferred["spend_hurdle"], inferred["hours"]])
+    slope = jax.jit(
+        jax.grad(lambda b: terms({"spend_hurdle": b[0], "purchases_hurdle": b[1]}).sum())
+    )
+    modes = np.stack([inferred["spend_hurdle"], inferred["purchases_hurdle"]])
     assert np.abs(slope(modes) - modes / 0.3**2).mean() < 0.1 * np.abs(slope(0 * modes)).mean()
 
 

@@ -28,11 +28,13 @@ class Size(NamedTuple):
     center: Array
     spread: Array
     """The mean and standard deviation of the training sizes' logs."""
+    longest: Array | None = None
+    """A mixture is conditional on being no larger than this."""
 
 
 def _components(law: Size) -> tuple[Array, ...]:
     """Weights, means and standard deviations; the last are bounded, so atoms cannot blow up."""
-    size, shape, center, spread = law
+    size, shape, center, spread, _ = law
     weights, offsets, widths = jnp.split(shape, 3)
     means = (center + spread * size)[None] + spread * offsets
     return (
@@ -44,6 +46,12 @@ def _components(law: Size) -> tuple[Array, ...]:
 
 def _upper_tail(z: Array) -> Array:
     return 0.5 * erfc(z * np.sqrt(0.5).item())
+
+
+def _limit(law: Size, means: Array, deviations: Array) -> Array:
+    """`longest`, in each component's standard deviations."""
+    assert law.longest is not None
+    return (jnp.log(jnp.clip(jnp.floor(law.longest), 1, 1e30) + 0.5)[None] - means) / deviations
 
 
 def mixture_log_prob(
@@ -65,7 +73,11 @@ def mixture_log_prob(
     narrow = width * jnp.exp(-0.5 * middle**2) * (2 * np.pi) ** -0.5
     narrow *= 1 + width**2 * (middle**2 - 1) / 24
     mass = jnp.where((width < _NARROW) & ~first & ~at_least, narrow, exact)
-    return jnp.log((weights * mass).sum(0) + _TINY)
+    found = jnp.log((weights * mass).sum(0) + _TINY)
+    if law.longest is None:
+        return found
+    limit = _limit(law._replace(longest=jnp.maximum(law.longest, ticks)), means, deviations)
+    return found - jnp.log((weights * _upper_tail(-limit)).sum(0) + _TINY**0.5)
 
 
 def mixture_draw(
@@ -74,18 +86,25 @@ def mixture_draw(
     """A size from the mixture, given that it is `at_least` that many ticks."""
     weights, means, deviations = _components(law)
     tails = _upper_tail((jnp.log(at_least + _TINY)[None] - means) / deviations) + _TINY
-    chosen = choose(uniforms[0], weights * tails)
-    mean, deviation, tail = (add_up(chosen * x) for x in (means, deviations, tails))
-    drawn = jnp.exp(mean - deviation * ndtri(uniforms[1] * tail))
-    return jnp.maximum(jnp.round(jnp.maximum(drawn, at_least)), 1)
+    beyond = 0 * tails if law.longest is None else _upper_tail(_limit(law, means, deviations))
+    between = jnp.maximum(tails - beyond, _TINY)
+    chosen = choose(uniforms[0], weights * between)
+    mean, deviation, tail = (
+        add_up(chosen * x) for x in (means, deviations, beyond + uniforms[1:] * between)
+    )
+    drawn = jnp.round(jnp.exp(mean - deviation * ndtri(jnp.minimum(tail, 1 - 1e-7))))
+    drawn = drawn if law.longest is None else jnp.minimum(drawn, jnp.floor(law.longest))
+    return jnp.maximum(jnp.maximum(drawn, jnp.round(at_least)), 1)
 
 
 def mixture_mean(largest: Array, law: Size) -> Float[Array, " lanes"]:
     """The mixture's mean, where sizes stop at `largest`."""
     weights, means, deviations = _components(law)
-    z = (jnp.log(largest)[None] - means) / deviations
+    limit = jnp.full_like(means, 40) if law.longest is None else _limit(law, means, deviations)
+    z = jnp.minimum((jnp.log(largest) - means) / deviations, limit)
     below = jnp.exp(means + deviations**2 / 2) * _upper_tail(deviations - z)
-    return jnp.maximum(add_up(weights * (below + largest[None] * _upper_tail(z))), 1)
+    total = add_up(weights * (below + largest * (_upper_tail(z) - _upper_tail(limit))))
+    return jnp.maximum(total / (add_up(weights * _upper_tail(-limit)) + _TINY), 1)
 
 
 def running_sum(terms: Float[Array, "terms lanes"]) -> Float[Array, "terms lanes"]:

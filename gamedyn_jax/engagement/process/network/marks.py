@@ -8,9 +8,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.engagement.process.network import laws
 from gamedyn_jax.engagement.process.network.layers import Dense
-from gamedyn_jax.engagement.process.schema import Scales, Schema
+from gamedyn_jax.engagement.process.schema import Pacing, Scales, Schema
 from gamedyn_jax.engagement.process.spec import Spec
 
 _IMPOSSIBLE = 40.0
@@ -19,6 +20,23 @@ _HEADROOM = 1.25
 
 Outputs = tuple[Float[Array, "outputs lanes"], ...]
 """For each mark its hurdle logit, size logit and shape; then the category's logits."""
+
+
+class Recorded(NamedTuple):
+    """An activity's marks, as they were recorded."""
+
+    values: Float[Tensor, "columns lanes"]
+    censored: Bool[Tensor, " lanes"]
+    """Whether the duration is only a lower bound."""
+    longest: Float[Tensor, " lanes"] | None
+    """The most ticks that it could have lasted."""
+
+
+def most_ticks(pacing: Pacing | None, spec: Spec, schema: Schema, scales: Scales) -> Any:
+    """How long a session may last and leave room for the activities that the chain has drawn."""
+    if pacing is None or not (schema.timed and spec.dead_time):
+        return None
+    return pacing.room / scales.duration_tick
 
 
 class MarkTerms(NamedTuple):
@@ -126,40 +144,46 @@ class Marks(nnx.Module):
             else:
                 at_least = elapsed * (self.schema.timed and column == 0)
                 chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
-                size = self._size(uniforms[column], outputs, at_least, column, scales)
-                if self.schema.timed and column == 0 and longest is not None:
-                    size = jnp.minimum(size, jnp.maximum(jnp.floor(longest), 1))
+                law = _law(outputs, column, longest, scales)
+                size = self._size(uniforms[column], outputs[0], law, (column, at_least), scales)
                 value = jnp.where(uniforms[column, 0] < chance, size, 0)
                 expected = jnp.concatenate([expected, (chance * size)[None]])
             values = jnp.concatenate([values, value[None]])
         return values, expected
 
     def _size(
-        self, uniforms: Array, outputs: Array, at_least: Array, index: int, scales: Scales
+        self, uniforms: Array, odds: Array, law: laws.Size, which: tuple[int, Array], scales: Scales
     ) -> Array:
-        law, largest = _law(outputs, index, scales), jnp.ceil(_HEADROOM * scales.largest[index])
+        index, at_least = which
+        largest = jnp.ceil(_HEADROOM * scales.largest[index])
         if self.schema.marks[index].law == "log-normal":
             size = laws.mixture_draw(uniforms[1:], at_least, law)
         else:
             # The law of a count that cannot occur is untrained, and might take long to draw from.
-            size = laws.binomial_draw(uniforms[1] * (outputs[0] > -_IMPOSSIBLE / 2), law, largest)
+            size = laws.binomial_draw(uniforms[1] * (odds > -_IMPOSSIBLE / 2), law, largest)
         return jnp.maximum(jnp.minimum(size, largest), at_least)
 
 
-def _law(outputs: Array, index: int, scales: Scales) -> laws.Size:
-    return laws.Size(outputs[1], outputs[2:], scales.center[index], scales.spread[index])
+def _law(outputs: Array, index: int, longest: Array | None, scales: Scales) -> laws.Size:
+    """`longest` limits the first mark, which is then the duration."""
+    return laws.Size(
+        outputs[1],
+        outputs[2:],
+        scales.center[index],
+        scales.spread[index],
+        None if index else longest,
+    )
 
 
 def means(
     outputs: Outputs, longest: Array | None, schema: Schema, scales: Scales
 ) -> Float[Array, "2 marks lanes"]:
-    """Each mark's chance of being positive, and its mean, if sessions stop at `longest`."""
+    """Each mark's chance of being positive, and its mean. No session outlasts `longest`."""
     found = []
     for index, (mark, own) in enumerate(zip(schema.marks, outputs, strict=False)):
-        law, largest = _law(own, index, scales), _HEADROOM * scales.largest[index]
+        law, largest = _law(own, index, longest, scales), _HEADROOM * scales.largest[index]
         if mark.law == "log-normal":
-            limit = largest if index or longest is None else jnp.clip(longest, 1, largest)
-            size = laws.mixture_mean(limit + 0 * law.logit, law)
+            size = laws.mixture_mean(largest, law)
         else:
             size = jnp.minimum(laws.binomial_mean(law), jnp.ceil(largest))
         found.append(jax.nn.sigmoid(own[0])[None] * jnp.stack([jnp.ones_like(size), size]))
@@ -169,15 +193,12 @@ def means(
 def column_terms(
     column: int,
     outputs: Float[Array, "outputs lanes"],
-    seen: tuple[Array, Array],
+    seen: Recorded,
     schema: Schema,
     scales: Scales,
 ) -> MarkTerms:
-    """The log probability of one mark or of the category; zero where it is missing.
-
-    `seen` holds its value, and whether that is only a lower bound.
-    """
-    value, censored = seen
+    """The log probability of one mark or of the category; zero where it is missing."""
+    value, censored, longest = seen.values[column], seen.censored, None if column else seen.longest
     if column == len(schema.marks):
         chosen = jnp.arange(len(outputs))[:, None] == value[None]
         term = jnp.where(chosen, jax.nn.log_softmax(outputs, 0), 0).sum(0)
@@ -187,7 +208,7 @@ def column_terms(
     odds, size, shape = jnp.split(outputs, [1, 2])
     hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds[0])
     ticks = jnp.where(positive, jnp.maximum(value, 1), 1)
-    law = laws.Size(size[0], shape, scales.center[column], scales.spread[column])
+    law = laws.Size(size[0], shape, scales.center[column], scales.spread[column], longest)
     if schema.marks[column].law == "log-normal":
         size = laws.mixture_log_prob(ticks, censored, law)
     else:
@@ -196,16 +217,10 @@ def column_terms(
     return MarkTerms(jnp.where(known, hurdle, 0), jnp.where(positive, size, 0))
 
 
-def log_prob(
-    outputs: Outputs,
-    values: Float[Array, "columns lanes"],
-    censored: Bool[Array, " lanes"],
-    schema: Schema,
-    scales: Scales,
-) -> MarkTerms:
+def log_prob(outputs: Outputs, seen: Recorded, schema: Schema, scales: Scales) -> MarkTerms:
     """The log probability of all of an activity's marks."""
-    behaviour = size = jnp.zeros(censored.shape)
+    behaviour = size = jnp.zeros(seen.censored.shape)
     for column, own in enumerate(outputs):
-        terms = column_terms(column, own, (values[column], censored), schema, scales)
+        terms = column_terms(column, own, seen, schema, scales)
         behaviour, size = behaviour + terms.behaviour, size + terms.size
     return MarkTerms(behaviour, size)

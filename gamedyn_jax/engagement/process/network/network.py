@@ -61,7 +61,6 @@ class Network(nnx.Module):
     def __init__(self, spec: Spec, schema: Schema) -> None:
         self.spec, self.schema = spec, schema
         self.fits_sessions = bool(schema.levels) and schema.timed and spec.dead_time
-        """Whether a session must end in time for the activities that the chain has drawn."""
         self.encoder = Encoder(spec, schema)
         self.attention = Attention(spec, schema)
         self.intensity = Intensity(spec, schema)
