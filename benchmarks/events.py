@@ -1,12 +1,13 @@
 """How well outside events are measured and chosen.
 
-python -m benchmarks.events --data DIR [--parts placebo planted game choice what_if time]
+python -m benchmarks.events --data DIR [--parts placebo planted ...] [--logs eve ...]
 """
 
 import argparse
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
@@ -20,6 +21,7 @@ from gamedyn_jax import engagement
 from gamedyn_jax.engagement.analysis.calendar_effects import calendar_effects
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import finished
+from gamedyn_jax.engagement.engine.event_effects import EventEffects
 
 SIZES = {"large": 0.5, "small": 0.25}
 Rows = Iterator[dict[str, object]]
@@ -52,7 +54,8 @@ def placebo(run: argparse.Namespace) -> None:
     for name in run.logs:
         log = load(name, run.data)
         first, day = days_of(log)
-        values = {"activities": None} | {k: np.nan_to_num(x) for k, x in finished(log).items()}
+        values = {"activities": np.ones(len(log))} | finished(log)
+        values = {k: np.nan_to_num(x) * made_up.repeated(log) for k, x in values.items()}
         for seed in range(run.repeats):
             days = starts(np.random.default_rng(seed), day.max(), min(day.max() // 10, 30))
             inside = covered(np.arange(day.max() + 1), days)
@@ -67,6 +70,63 @@ def placebo(run: argparse.Namespace) -> None:
     means = table.pivot_table(index=["log", "quantity"], columns="method", sort=False)
     show(f"{run.repeats} made-up calendars a log; width is a share of the events' days", means)
     show("All", table.pivot_table(index="method", values="holds_zero"))
+
+
+def remeasured(model: engagement.Model, log: Log) -> engagement.Model:
+    """`model` with the events' effects that a fit to `log` would have, and its own weights."""
+    engine = model.fitted.engine
+    events = EventEffects.fit(log, engine.scaler.periods, dict(engine.scaler.outages))
+    engine = engine._replace(scaler=replace(engine.scaler, events=events))
+    return replace(model, fitted=replace(model.fitted, engine=engine))
+
+
+def what_if(run: argparse.Namespace) -> None:
+    """Cancelling the next event of a calendar that has no effect, for 200 of the players."""
+    rows = []
+    for name in run.logs:
+        log = load(name, run.data).before(DATASETS[name].cutoffs[-1])
+        (first, day), model = days_of(log), None
+        recent = np.unique(log.owner[day > day.max() - 28])
+        chosen = np.sort(np.random.default_rng(0).permutation(recent)[:200])
+        for seed in range(run.repeats):
+            days = starts(np.random.default_rng(seed), day.max(), min(day.max() // 10, 30))
+            own = with_events(log, table_of(np.append(days, day.max() + 2), "none", first))
+            if model is None:
+                model = engagement.fit(own.select(chosen), epochs=1, progress=False)
+                state = model.state(own.select(chosen))
+            state = replace(state, calendar=own.calendar)
+            found = remeasured(model, own).what_if(state, None, "4D", 64, seed).totals
+            rows += [(name, x.quantity, x.low <= 0 <= x.high) for x in found.itertuples()]
+        print(name, np.mean([row[2] for row in rows if row[0] == name]), flush=True)
+    table = pd.DataFrame(rows, columns=["log", "quantity", "holds_zero"])
+    show("what_if on made-up calendars", table.groupby(["log", "quantity"], sort=False).mean())
+    print(f"All: {table.holds_zero.mean():.3f}")
+
+
+def ahead(run: argparse.Namespace) -> None:
+    """Cancelling the next of some planted 50% boosts, which takes a third from its days."""
+    for name in run.logs:
+        log, rng = load(name, run.data).before(DATASETS[name].cutoffs[-1]), np.random.default_rng(0)
+        first, day = days_of(log)
+        days = starts(rng, day.max(), min(day.max() // 10, 12), apart=4)
+        log = made_up.boosted(log, covered(day, days), day >= 0, rng)
+        log = with_events(log, table_of(np.append(days, day.max() + 1), "boost", first))
+        model = engagement.fit(log, epochs=1, progress=False)
+        found = model.what_if(model.state(log), None, "3D", 64).totals.set_index("quantity")
+        past = model.calendar_effects(log).set_index("quantity")
+        table = found[["change", "low", "high"]].div(found.baseline, axis=0)
+        show(name, table.assign(past=-past.change / (past.baseline + past.during)))
+
+
+def matches(run: argparse.Namespace) -> None:
+    """Cancelling the example's matches, which are instants with marks."""
+    rows = []
+    for seed in range(run.repeats // 10):
+        log, truth = engagement.example_log(seed=seed), engagement.example_match_effect(seed=seed)
+        model = engagement.fit(log, epochs=1, progress=False)
+        found = model.what_if(model.state(log), None, paths=64).totals
+        rows.append(found.assign(seed=seed, truth=truth.change, true_baseline=truth.baseline))
+    show("what_if on the example", pd.concat(rows).set_index(["quantity", "seed"]).sort_index())
 
 
 def judged(case: str, found: pd.DataFrame, truths: dict[str, float], size: float) -> Rows:
@@ -89,7 +149,7 @@ def planted_in(log: Log, rng: np.random.Generator) -> Rows:
     first, day = days_of(log)
     days = starts(rng, day.max(), min(day.max() // 14, 12) * 2, apart=4)
     kind = rng.permutation(np.resize(["boost", "idle"], len(days)))
-    inside = covered(day, days[kind == "boost"])
+    inside = covered(day, days[kind == "boost"]) & made_up.repeated(log)
     found = calendar_effects(
         with_events(made_up.boosted(log, inside, day >= 0, rng), table_of(days, kind, first))
     )
@@ -157,10 +217,10 @@ def tired_game(seed: int, fatigue: str) -> tuple[Log, pd.DataFrame, Callable[...
 
 def choice(run: argparse.Namespace) -> None:
     """Three of twelve candidates, against all 220 choices."""
-    rows = []
-    for fatigue, seed in product(("fading", "step"), range(run.repeats)):
+    rows, model = [], None
+    for fatigue, seed in product(("fading", "step"), range(run.repeats // 2)):
         past, table, truth = tired_game(seed, fatigue)
-        model = engagement.fit(past, epochs=1, progress=False)
+        model = remeasured(model or engagement.fit(past, epochs=1, progress=False), past)
         found = model.optimize_calendar(past, made_up.calendar_of(table), 3, "activities", "28D")
         chosen = found.calendar.to_frame()
         chosen["time"] = chosen.time.dt.tz_localize(None)
@@ -192,6 +252,9 @@ def seconds(run: argparse.Namespace) -> None:
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "placebo": placebo,
+    "what_if": what_if,
+    "ahead": ahead,
+    "matches": matches,
     "planted": planted,
     "game": game,
     "choice": choice,

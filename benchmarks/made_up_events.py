@@ -50,17 +50,23 @@ def covered(day: np.ndarray, first_days: np.ndarray) -> np.ndarray:
     return np.isin(day, first_days[:, None] + np.arange(LENGTH))
 
 
+def repeated(log: Log) -> np.ndarray:
+    """Which activities are not their player's first. Only these are changed or counted."""
+    return np.diff(log.owner, prepend=-1) == 0
+
+
 def boosted(log: Log, inside: np.ndarray, among: np.ndarray, rng: np.random.Generator) -> Log:
     """Lose a third of the activities `among` that are not `inside`, which then stand 50% higher."""
-    return log._keep(inside | ~among | (rng.random(len(log)) < 2 / 3))
+    return log._keep(inside | ~among | ~repeated(log) | (rng.random(len(log)) < 2 / 3))
 
 
 def brought_forward(log: Log, first_days: np.ndarray, rng: np.random.Generator) -> tuple[Log, int]:
     """Move a fifth of the activities of the week after each event into it. Also says how many."""
     _, day = days_of(log)
-    start = log.start.copy()
+    start, joined = log.start.copy(), day[log.offsets[log.owner]]
     for first in first_days:
         moved = (day >= first + LENGTH) & (day < first + LENGTH + 7) & (rng.random(len(log)) < 0.2)
+        moved &= joined < first
         start[moved] += 24 * (first + rng.integers(LENGTH, size=moved.sum()) - day[moved])
     order = np.lexsort([start, log.owner])
     marks = {"counts": {}, "amounts": {}, "duration": None, "ledger": None}

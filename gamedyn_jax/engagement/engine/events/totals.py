@@ -23,7 +23,7 @@ class Totals(NamedTuple):
     """One quantity by group of players and period."""
 
     everything: np.ndarray
-    """(groups, periods)."""
+    """(groups, periods) without players' first activities, which no event in the game causes."""
     returning: np.ndarray
     """(groups, periods) without each player's first period, and over what arrivals lead one to
     expect, so that a wave of newcomers does not pose as an effect."""
@@ -42,7 +42,7 @@ def totals_of(
     period -= index[0]
     first = period[log.offsets[:-1]]
     cell, later = group[log.owner] * np.int64(len(index)) + period, period > first[log.owner]
-    shape = (group.max() + 1, len(index))
+    shape, repeated = (group.max() + 1, len(index)), np.diff(log.owner, prepend=-1) == 0
     left = np.bincount(periods.index(log.until) - index[0], minlength=len(index))
     arrived = np.cumsum(np.bincount(first, minlength=len(index)))
     exposure = _expected_returns(first[log.owner][later], period[later], len(index))
@@ -55,7 +55,7 @@ def totals_of(
         values = np.where(np.isfinite(values), values, known.mean() if len(known) else 0)
         everything, returning = (
             np.bincount(cell, x, shape[0] * shape[1]).reshape(shape)
-            for x in (values, np.maximum(values, 0) * later)
+            for x in (values * repeated, np.maximum(values, 0) * later)
         )
         returning /= np.where(exposure > 0, exposure, np.inf)
         return Totals(everything, returning, exposure, values @ values / (abs(values).sum() or 1))
