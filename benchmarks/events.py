@@ -146,7 +146,7 @@ def judged(case: str, found: pd.DataFrame, truths: dict[str, float], size: float
 
 def planted_in(log: Log, rng: np.random.Generator) -> Rows:
     """Boosts beside an idle kind, boosts for a third of the players, and sales that net to zero."""
-    first, day = days_of(log)
+    (first, day), log = days_of(log), made_up.bare(log)
     days = starts(rng, day.max(), min(day.max() // 14, 12) * 2, apart=4)
     kind = rng.permutation(np.resize(["boost", "idle"], len(days)))
     inside = covered(day, days[kind == "boost"]) & made_up.repeated(log)
@@ -189,11 +189,14 @@ def game(run: argparse.Namespace) -> None:
     show("Planted in the game", pd.DataFrame(rows).groupby(["noise", "case"], sort=False).mean())
 
 
-def lifts(day: np.ndarray, size: np.ndarray, days: int, fatigue: str) -> np.ndarray:
-    """(days,) true multipliers. An event after another of any kind has less effect."""
+def lifts(day: np.ndarray, size: np.ndarray, days: int, rest: int) -> np.ndarray:
+    """(days,) true multipliers. An event after another of any kind has less effect.
+
+    The loss lasts for `rest` days, or if that is 0 it fades.
+    """
     order = np.argsort(day, kind="stable")
     gap = np.maximum(np.diff(day[order], prepend=-99) - made_up.LENGTH, 0)
-    left = 1 - 0.8 * np.exp(-gap / 6) if fatigue == "fading" else np.where(gap < 5, 0.4, 1)
+    left = np.where(gap < rest, 0.4, 1) if rest else 1 - 0.8 * np.exp(-gap / 6)
     since = np.arange(days) - day[order, None]
     return 1 + (size[order] * left) @ ((since >= 0) & (since < made_up.LENGTH))
 
@@ -201,18 +204,19 @@ def lifts(day: np.ndarray, size: np.ndarray, days: int, fatigue: str) -> np.ndar
 def tired_game(seed: int, fatigue: str) -> tuple[Log, pd.DataFrame, Callable[..., np.ndarray]]:
     """A past, twelve candidates, and the next six weeks' true activities by calendar."""
     rng, own = np.random.default_rng(seed), Game(days=180 + 42)
+    rest = 3 + seed % 6 if fatigue == "step" else 0
     day, kind = starts(rng, 180, 20), rng.permutation(np.resize(list(SIZES), 20))
     size, ordinary = pd.Series(kind).map(SIZES).to_numpy(), own.ordinary(rng)
-    past = own.play((ordinary * lifts(day, size, own.days, fatigue))[:, :180], rng)
+    past = own.play((ordinary * lifts(day, size, own.days, rest))[:, :180], rng)
     usual = ordinary.sum(0)[180:]
 
     def truth(table: pd.DataFrame) -> np.ndarray:
         days = np.append(day, (table.time - made_up.LAUNCH).dt.days)
         sizes = np.append(size, table.kind.map(SIZES)).astype(float)
-        return usual * lifts(days, sizes, own.days, fatigue)[180:]
+        return usual * lifts(days, sizes, own.days, rest)[180:]
 
     candidates = table_of(180 + rng.choice(26, 12, replace=False), np.resize(list(SIZES), 12))
-    return with_events(past, table_of(day, kind)), candidates, truth
+    return with_events(made_up.bare(past), table_of(day, kind)), candidates, truth
 
 
 def choice(run: argparse.Namespace) -> None:

@@ -50,6 +50,11 @@ def covered(day: np.ndarray, first_days: np.ndarray) -> np.ndarray:
     return np.isin(day, first_days[:, None] + np.arange(LENGTH))
 
 
+def bare(log: Log) -> Log:
+    """`log` with start times only."""
+    return replace(log, counts={}, amounts={}, duration=None, ledger=None)
+
+
 def repeated(log: Log) -> np.ndarray:
     """Which activities are not their player's first. Only these are changed or counted."""
     return np.diff(log.owner, prepend=-1) == 0
@@ -69,8 +74,7 @@ def brought_forward(log: Log, first_days: np.ndarray, rng: np.random.Generator) 
         moved &= joined < first
         start[moved] += 24 * (first + rng.integers(LENGTH, size=moved.sum()) - day[moved])
     order = np.lexsort([start, log.owner])
-    marks = {"counts": {}, "amounts": {}, "duration": None, "ledger": None}
-    return replace(log, start=start[order], **marks), int((start != log.start).sum())
+    return replace(bare(log), start=start[order]), int((start != log.start).sum())
 
 
 @dataclass(frozen=True)

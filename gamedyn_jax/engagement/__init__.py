@@ -6,6 +6,7 @@ from gamedyn_jax.engagement.baselines.classical import fit_hawkes, fit_poisson
 from gamedyn_jax.engagement.baselines.metrics import split_log
 from gamedyn_jax.engagement.bayes import EffectsModel, NetworkModel, observe
 from gamedyn_jax.engagement.data.examples import example_log, example_match_effect
+from gamedyn_jax.engagement.data.live_example import example_live_log
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.outcomes import actuals, daily_actuals, score_forecasts
 from gamedyn_jax.engagement.data.outside_events import Calendar, read_calendar
@@ -32,6 +33,7 @@ __all__ = [
     "backtest",
     "choose_spec",
     "daily_actuals",
+    "example_live_log",
     "example_log",
     "example_match_effect",
     "experiment",

@@ -1,6 +1,7 @@
 """What a log's past events changed, by kind or one by one."""
 
 import warnings
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -73,8 +74,10 @@ def _changes(events: Events, totals: Totals, posterior: Posterior | None) -> np.
     if posterior is None:
         return changes
     (draws, owns, _), running = posterior, events.during > 0
-    for at, (form, size, own) in enumerate(zip(*draws, owns, strict=True)):
-        curves, doses = events.curves(form, size, own), events.doses[form[0]]
+    doses_of = lru_cache(1)(events.doses)
+    for at in np.argsort(draws.form[:, 0]):
+        curves = events.curves(draws.form[at], draws.size[at], owns[at])
+        doses = doses_of(draws.form[at, 0])
         shift = doses @ curves
         added = curves * (doses.T @ (totals.everything * exprel(-shift)))
         ordinary = events.reach.T @ (totals.everything * np.exp(-shift))

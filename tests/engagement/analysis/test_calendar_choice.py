@@ -62,6 +62,12 @@ def test_the_baseline_is_the_models_own_from_a_log_or_a_state():
     assert found.totals.baseline[0] == pytest.approx(expected, rel=0.05)
 
 
+def test_what_if_warns_of_a_kind_that_the_model_has_never_seen():
+    new = read_calendar(pd.DataFrame({"time": ["2024-04-01"], "kind": ["raid"]}), kind="kind")
+    with pytest.warns(UserWarning, match="kind 'raid'"):
+        handmade.known("default").what_if(handmade.past(), new, "7D", paths=2)
+
+
 def test_costs_and_events_that_run_anyway_shape_the_choice():
     model, past, _, _ = game()
     table = table_of(np.array([185, 186, 203]), ["large", "large", "small"])

@@ -3,9 +3,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from benchmarks import made_up_events as made_up
 from benchmarks.made_up_events import Game, covered, days_of, starts, table_of, with_events
+from gamedyn_jax import report
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.analysis.calendar_effects import calendar_effects
 from tests.engagement import handmade
@@ -25,7 +27,8 @@ def activities(log, by="kind"):
 
 def test_a_boost_is_recovered_beside_a_kind_that_does_nothing():
     day = days_of(plain())[1]
-    inside, table = covered(day, DAYS), table_of([*DAYS, *DAYS + 5], ["boost"] * 8 + ["idle"] * 8)
+    inside = covered(day, DAYS) & made_up.repeated(plain())
+    table = table_of([*DAYS, *DAYS + 5], ["boost"] * 8 + ["idle"] * 8)
     log = made_up.boosted(plain(), inside, day >= 0, np.random.default_rng(0))
     found = activities(with_events(log, table))
     assert found.change["boost"] == pytest.approx(inside.sum() / 3, rel=0.15)
@@ -60,6 +63,24 @@ def test_the_one_event_that_worked_stands_out_and_events_add_up_to_their_kind():
     assert found.change.idxmax() == "patch 2024-02-14" and found.low.max() > 0
     assert found.change.max() == pytest.approx(inside.sum() / 3, rel=0.4)
     assert found.change.sum() == pytest.approx(activities(log).change["patch"], rel=0.15)
+
+
+def test_installs_are_not_counted_as_what_an_event_added():
+    rng, day = np.random.default_rng(0), np.arange(112)
+    age = day - np.repeat(day, 150)[:, None]
+    log = Game(noise=0.02).play(np.where(age > 0, 0.3 / np.maximum(age, 1) ** 1.5, age == 0), rng)
+    day = days_of(log)[1]
+    inside = covered(day, DAYS) & made_up.repeated(log)
+    log = with_events(made_up.boosted(log, inside, day >= 0, rng), table_of(DAYS, "boost"))
+    assert activities(log).change["boost"] == pytest.approx(inside.sum() / 3, rel=0.2)
+
+
+def test_the_plot_shows_each_kinds_share_of_its_baseline():
+    found = calendar_effects(with_events(plain(), table_of(DAYS, ["$a$", "b"] * 4)))
+    ax = report.plot_calendar_effects(found, "spend", Figure().subplots())
+    shares = (found.change / found.baseline)[1::2]
+    np.testing.assert_allclose(ax.collections[1].get_offsets()[:, 0], shares)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$a$", "b"]
 
 
 def test_intervals_of_made_up_calendars_mostly_hold_zero():

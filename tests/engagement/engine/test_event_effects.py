@@ -77,6 +77,8 @@ def test_only_players_who_got_an_earlier_event_are_tired():
     same, any_kind = (spans.doses(reach, Fatigue(0.5, 4.0, x)) for x in (False, True))
     np.testing.assert_allclose(same, [[1, tired, 1], [0, 1, 1]])
     np.testing.assert_allclose(any_kind, [[1, tired, tired], [0, 1, 1]])
+    sudden = [spans.doses(reach, Fatigue(0.5, x, False, sudden=True))[0, 1] for x in (3.5, 4.5)]
+    np.testing.assert_allclose(sudden, [1, 0.5])
 
 
 def test_a_coming_event_multiplies_its_days_as_past_ones_did():

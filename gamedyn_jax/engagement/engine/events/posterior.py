@@ -8,7 +8,7 @@ so an after-effect widens the interval only as far as the log leaves room for on
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -88,10 +88,9 @@ class Events:
         """(aftermaths, events, periods)."""
         return np.array([self.spans.after(self.index, n) for n in range(AFTERMATHS)], np.float32)
 
-    @cached_property
-    def doses(self) -> np.ndarray:
-        """(fatigues, groups, events)."""
-        return np.array([self.spans.doses(self.reach, x) for x in FATIGUES], np.float32)
+    def doses(self, fatigue: int) -> np.ndarray:
+        """(groups, events)."""
+        return self.spans.doses(self.reach, FATIGUES[fatigue])
 
     @property
     def prior(self) -> np.ndarray:
@@ -122,17 +121,23 @@ class _Regression:
         self.events, self.noises = events, list[Noise]()
         self.prior = fit.scale[:, None, None] * events.prior
         share = series.shares @ events.during.T / events.during.sum(1)
-        total = np.einsum("ge,fge->fe", share, events.doses)[:, None]
-        apart = contrasts @ (share * (events.doses - total))
-        self.weights = np.concatenate([total, apart], axis=1)
-        self.response = series.values + self.weights[fit.form[0]] @ fit.curves
-        exposure = (self.weights[0] ** 2).sum(0) * events.during.sum(1)
+
+        @cache
+        def weights(fatigue: int) -> np.ndarray:
+            """(series, events) how much of each event's curve shows in each series."""
+            doses = events.doses(fatigue)
+            total = (share * doses).sum(0)
+            return np.vstack([total, contrasts @ (share * (doses - total))])
+
+        self.weights = weights
+        self.response = series.values + weights(fit.form[0]) @ fit.curves
+        exposure = (weights(0) ** 2).sum(0) * events.during.sum(1)
         self.largest = np.argsort(-exposure, kind="stable")[:_OWN]
         self._white: dict[tuple[int, ...], np.ndarray] = {}
 
     def _columns(self, fatigue: int, kind: int, aftermath: int) -> np.ndarray:
         """(series, periods, columns) for a kind's sizes, or with kind -1 for events' `own`."""
-        events, weights = self.events, self.weights[fatigue]
+        events, weights = self.events, self.weights(fatigue)
         if kind < 0:
             return weights[:, None, self.largest] * events.during[self.largest].T
         own = events.spans.kind == kind
@@ -160,9 +165,11 @@ class _Regression:
 
     def solve(self, form: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """`evidence` under one form."""
-        for part in set(self._parts(form)) - self._white.keys():
-            self._white[part] = self._whiten(self._columns(*part))
-        *sizes, own = (self._white[part] for part in self._parts(form))
+        self._white = {
+            part: self._white[part] if part in self._white else self._whiten(self._columns(*part))
+            for part in self._parts(form)
+        }
+        *sizes, own = self._white.values()
         return evidence(np.hstack([*sizes, self._spreads(form) * own]), self._target)
 
     def split(self, form: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +239,7 @@ def _posterior(events: Events, totals: Totals, week: int, hints: Chances) -> Pos
         move, scale = events.curves(form, size, own) - curves, np.hypot(_MODEST, size[:, 0, 0])
         # A step in logarithms overshoots where totals are sparse.
         curves = curves + move / max(1, abs(move).max())
-        shift, before = events.doses[form[0]] @ curves, shift
+        shift, before = events.doses(form[0]) @ curves, shift
         if step >= _SEARCHES and abs(shift - before).max() < 2e-3:
             break
     return _draw(regression, chances, int(np.count_nonzero(totals.exposure)))

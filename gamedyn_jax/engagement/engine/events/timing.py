@@ -23,14 +23,22 @@ class Fatigue(NamedTuple):
     depth: float
     recovery: float
     any_kind: bool
+    sudden: bool = False
+    """Whether the loss ends at a gap of `recovery`, or else fades on that scale."""
+
+    def left(self, gap: np.ndarray) -> np.ndarray:
+        """The share of the loss that is left after a gap."""
+        return gap < self.recovery if self.sudden else np.exp(-gap / self.recovery)
 
 
+_RECOVERIES = {False: (4.0, 12.0), True: (1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5, 10.5, 13.5)}
 FATIGUES = (
     Fatigue(0.0, 1.0, False),
     *(
-        Fatigue(depth, recovery, any_kind)
+        Fatigue(depth, recovery, any_kind, sudden)
         for depth in (1 / 3, 2 / 3, 1.0)
-        for recovery in (4.0, 12.0)
+        for sudden, recoveries in _RECOVERIES.items()
+        for recovery in recoveries
         for any_kind in (False, True)
     ),
 )
@@ -79,8 +87,8 @@ class Spans(NamedTuple):
             near = number[: own.stop][self.stop[: own.stop] > self.start[first] - MEMORY, None]
             tiring = (self.kind[near] == self.kind[own]) & (near < number[own])
             tiring |= fatigue.any_kind & (self.start[near] < self.start[own])
-            gap = np.maximum(self.start[own] - self.stop[near], 1e-6)
-            rested = np.log1p(-np.exp(-gap / fatigue.recovery)) * (tiring & (gap < MEMORY))
+            gap = np.maximum(self.start[own] - self.stop[near], 0)
+            rested = np.log(np.maximum(1 - fatigue.left(gap) * (tiring & (gap < MEMORY)), 1e-9))
             doses[:, own] *= 1 + fatigue.depth * np.expm1(reach[:, near[:, 0]] @ rested)
         return doses
 
