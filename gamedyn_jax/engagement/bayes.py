@@ -98,8 +98,9 @@ class EffectsModel:
 
         effects ~ Normal(effect_mean + effect_slope @ covariates, effect_scale)
 
-    An effect shifts a behaviour's logit given all that the network has learnt from the player's
-    history. For the total effect of a treatment, fit the model with `Spec.memoryless()`.
+    With hidden levels, an effect on "time" multiplies the player's activities. Any other shifts a
+    logit given all that the network has learnt from the player's history. For the total effect of
+    a treatment on those, fit the model with `Spec.memoryless()`.
 
     Args:
         behaviours: Those to model, by default all. The others keep their fitted effects.
