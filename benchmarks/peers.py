@@ -27,7 +27,25 @@ TREES = {
 
 
 def pareto_nbd(past: Log, span: float) -> pd.DataFrame:
-    """Activities by Pareto/NBD, and each amount by Gamma-Gamma, both from `lifetimes`."""
+    """Activities by Pareto/NBD, and each amount by Gamma-Gamma, both from `lifetimes`.
+
+    Where most activities bring no money, both are fitted again to the purchases alone.
+    """
+    forecast = pd.DataFrame({"activities": _transactions(past, span)})
+    for name, values in past.amounts.items():
+        rare = (values > 0).mean() < 0.5
+        bought = past._keep(values > 0) if rare else past
+        values, repeats = bought.amounts[name], np.diff(bought.offsets) - 1
+        sums = np.add.reduceat(values, bought.offsets[:-1])
+        mean = (sums - values[bought.offsets[:-1]]) / np.maximum(repeats, 1)
+        spend = GammaGammaFitter().fit(repeats[mean > 0], mean[mean > 0], tol=1e-4)
+        purchases = _transactions(bought, span) if rare else forecast["activities"].to_numpy()
+        total = purchases * spend.conditional_expected_average_profit(repeats, mean)
+        forecast[name] = pd.Series(total, bought.players).reindex(past.players, fill_value=0).array
+    return forecast
+
+
+def _transactions(past: Log, span: float) -> np.ndarray:
     repeats, recency, age = recency_frequency(past)
     recency, age = recency / DAY, age / DAY
     with np.errstate(invalid="ignore"):  # lifetimes' search passes through impossible values
@@ -36,16 +54,8 @@ def pareto_nbd(past: Log, span: float) -> pd.DataFrame:
             for start in (0.1, 0.5, 1.0)
         ]
     fitter = min(fits, key=lambda fit: fit._negative_log_likelihood_)
-    activities = fitter.conditional_expected_number_of_purchases_up_to_time(
-        span / DAY, repeats, recency, age
-    )
-    forecast = pd.DataFrame({"activities": activities})
-    for name, values in past.amounts.items():
-        later = np.add.reduceat(values, past.offsets[:-1]) - values[past.offsets[:-1]]
-        mean = later / np.maximum(repeats, 1)
-        spend = GammaGammaFitter().fit(repeats[mean > 0], mean[mean > 0])
-        forecast[name] = activities * spend.conditional_expected_average_profit(repeats, mean)
-    return forecast
+    expected = fitter.conditional_expected_number_of_purchases_up_to_time
+    return expected(span / DAY, repeats, recency, age)
 
 
 def boosted_trees(past: Log, span: float) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What each workaround in `core/compiler.py` gains on a CPU, and Flax's GRU beside this one.
+"""What each workaround in `core/compiler.py` gains on a CPU, and what Flax's layers would cost.
 
     python -m benchmarks.workarounds
 
@@ -13,17 +13,14 @@ from typing import Any
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from gamedyn_jax import engagement
-from gamedyn_jax.core import compiler, devices
-from gamedyn_jax.engagement.process import simulation
+from gamedyn_jax.core import compiler
 from gamedyn_jax.engagement.process.network.encoder import GRU
-from gamedyn_jax.engagement.training import batches, gradient
-
-jax.config.update("jax_enable_compilation_cache", False)
+from gamedyn_jax.engagement.process.network.layers import Dense
+from gamedyn_jax.engagement.training import gradient, levels
 
 
 def race(title: str, variants: dict[str, Callable[[], Any]], repeats: int) -> None:
@@ -39,59 +36,58 @@ def race(title: str, variants: dict[str, Callable[[], Any]], repeats: int) -> No
         print(f"{title}, {name}: {ratio:.2f}", flush=True)
 
 
-def last_call(module: Any, name: str, work: Callable[[], Any]) -> tuple[Any, ...]:
-    with mock.patch.object(module, name, wraps=getattr(module, name)) as spy:
-        work()
-    return spy.call_args_list[len(spy.call_args_list) // 2].args
+def program(
+    function: Any, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Callable[[], Any]:
+    jax.clear_caches()
+    lowered = jax.jit(lambda arrays: function.__wrapped__(*merged(arrays, arguments))).lower
+    arrays = [None if isinstance(x, engagement.Spec) else x for x in arguments]
+    return partial(lowered(arrays).compile(options), arrays)
 
 
-def variants_of(title: str, function: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
-    def built(name: str, options: dict[str, Any]) -> Callable[[], Any]:
-        jax.clear_caches()
-        plain, began = jax.jit(function.__wrapped__, static_argnames="spec"), time.process_time()
-        program = plain.lower(*arguments).compile(options)
-        print(f"{title}, {name}: compiles in {time.process_time() - began:.1f} s", flush=True)
-        return partial(program, *(x for x in arguments if not isinstance(x, engagement.Spec)))
-
-    found = {"as it is": built("as it is", compiler.CPU_OPTIONS)}
-    for option in compiler.CPU_OPTIONS:
-        others = {key: value for key, value in compiler.CPU_OPTIONS.items() if key != option}
-        found[f"without {option}"] = built(f"without {option}", others)
-    with mock.patch.object(compiler, "SPARE_ROWS", 0):
-        found["without the spare row"] = built("without the spare row", compiler.CPU_OPTIONS)
-    found["old"] = built("old", compiler.CPU_OPTIONS | {"xla_cpu_use_fusion_emitters": False})
-    return found
+def merged(arrays: list[Any], arguments: tuple[Any, ...]) -> list[Any]:
+    return [given if x is None else x for x, given in zip(arrays, arguments, strict=True)]
 
 
-def cells() -> dict[str, Callable[[], Any]]:
-    """The gradient through one batch of a GRU, with lanes last and as Flax lays them out."""
-    inputs = np.random.default_rng(0).normal(size=(batches.STEPS, 16, devices.LANES)).astype("f")
+def flax_gru(own: GRU, hidden: Any, inputs: Any) -> Any:
+    cell = nnx.eval_shape(lambda: nnx.GRUCell(len(inputs), len(hidden), rngs=nnx.Rngs(0)))
+    first = {"kernel": own.from_input.kernel[...].T, "bias": own.from_input.bias[...]}
+    weights = {"dense_i": first, "dense_h": {"kernel": own.from_hidden.kernel[...].T}}
+    return nnx.merge(nnx.graphdef(cell), weights)(hidden.T, inputs.T)[0].T
 
-    def slope(cell: Any, hidden: Any, inputs: Any) -> Callable[[], Any]:
-        graph, weights = nnx.split(cell)
 
-        def total(weights: Any) -> Any:
-            def step(hidden: Any, x: Any) -> tuple[Any, Any]:
-                return (jax.tree.leaves(nnx.merge(graph, weights)(hidden, x))[0],) * 2
-
-            return (jax.lax.scan(step, hidden, inputs)[1] ** 2).sum()
-
-        return partial(compiler.compiled()(jax.grad(total)), weights)
-
-    flax_cell, hidden = nnx.GRUCell(16, 32, rngs=nnx.Rngs(0)), jnp.zeros((32, devices.LANES))
-    return {
-        "lanes last": slope(GRU(16, 32), hidden, inputs),
-        "nnx.GRUCell": slope(flax_cell, hidden.T, inputs.swapaxes(1, 2)),
-    }
+def flax_linear(own: Dense, x: Any) -> Any:
+    outputs, inputs = own.kernel.shape
+    layer = nnx.eval_shape(lambda: nnx.Linear(inputs, outputs, use_bias=False, rngs=nnx.Rngs(0)))
+    found = nnx.merge(nnx.graphdef(layer), {"kernel": own.kernel[...].T})(x.T)
+    return (found if own.bias is None else found + own.bias[...][None]).T
 
 
 def main() -> None:
-    log, models = replace(engagement.example_log(200), calendar=None), []
-    training = last_call(gradient, "update", lambda: models.append(engagement.fit(log, epochs=1)))
-    drawing = last_call(simulation, "run", lambda: models[0].forecast(log, paths=50))
-    race("training", variants_of("training", gradient.update, training), 100)
-    race("simulation", variants_of("simulation", simulation.run, drawing), 30)
-    race("a GRU's gradient", cells(), 300)
+    log, both = (
+        replace(engagement.example_log(200), calendar=None),
+        compiler.OWN_LOOPS | compiler.OLDER_CODE,
+    )
+    with (
+        mock.patch.object(gradient, "update", wraps=gradient.update) as network,
+        mock.patch.object(levels, "_update", wraps=levels._update) as chain,
+    ):
+        engagement.fit(log, epochs=1, progress=False)
+    training = partial(program, gradient.update, network.call_args.args)
+    variants = {"as it is": training(both), "without the older code": training(compiler.OWN_LOOPS)}
+    for name, (layer, call) in {
+        "nnx.GRUCell": (GRU, flax_gru),
+        "nnx.Linear": (Dense, flax_linear),
+    }.items():
+        with mock.patch.object(layer, "__call__", call):
+            variants[f"with {name}"] = training(both)
+    race("The network's update", variants, 150)
+    counting = partial(program, levels._update, chain.call_args.args)
+    race(
+        "The chain's update",
+        {"as it is": counting(compiler.OWN_LOOPS), "without its own loops": counting({})},
+        100,
+    )
 
 
 if __name__ == "__main__":

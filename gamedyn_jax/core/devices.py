@@ -19,31 +19,6 @@ else:
 LANES = 144
 """Sequences side by side on a CPU. With a power of two, all rows would share a few cache sets."""
 
-# For small networks on a CPU: library kernels for matrix products only, and full-width vectors.
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_prefer_vector_width": 512,
-}
-# The older code generator compiles twice as fast, but vectorises fewer loops. jax 0.11.1 drops it.
-_QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-
-
-def compiled(*static: str, hot: bool = False, **more: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`jax.jit` with tuned compiler options, for functions that are called from the host.
-
-    A `hot` function runs for long enough to repay a slower compilation. `more` goes to `jit`.
-    """
-    options = _CPU_OPTIONS if hot else _CPU_OPTIONS | _QUICK_OPTIONS
-    return partial(jax.jit, static_argnames=static, compiler_options=options, **more)
-
-
-def reuse_scratch_memory() -> None:
-    """Free one large block, after which glibc keeps smaller ones instead of returning them.
-
-    Otherwise each call faults in XLA's scratch memory anew, which nearly doubles a CPU's time.
-    """
-    np.empty(30 << 20, np.uint8)
-
 
 def bucket(size: int, smallest: int = 64) -> int:
     """Round `size` up to a power of two or one and a half times one."""
@@ -61,7 +36,11 @@ def lanes(cpu: int, accelerator: int) -> int:
 def meanwhile(work: Callable[[], Any], on_cpu: bool = False) -> Iterator[Future[Any]]:
     """`work` in a thread of its own, under the caller's precision and device, or `on_cpu`."""
     wide, device = jax.enable_x64.value, jax.default_device.value
-    if on_cpu and "cpu" in (jax.config.values["jax_platforms"] or "cpu") and lanes(cpu=0, accelerator=1):
+    if (
+        on_cpu
+        and "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+        and lanes(cpu=0, accelerator=1)
+    ):
         device = jax.local_devices(backend="cpu")[0]
 
     def own() -> Any:

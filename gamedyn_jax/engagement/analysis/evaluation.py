@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Array
 from scipy.stats import mode, qmc
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.engagement.analysis import scoring
 from gamedyn_jax.engagement.analysis.scoring import Block
 from gamedyn_jax.engagement.baselines import metrics
@@ -90,7 +90,7 @@ def _paced(
     return starts, more
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _draws(
     weights: Weights,
     group: tuple[Any, ...],

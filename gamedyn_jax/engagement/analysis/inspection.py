@@ -9,7 +9,7 @@ from jaxtyping import Array
 from scipy.special import softmax
 from scipy.stats import kstest
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.display import as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.engagement.analysis import scoring
@@ -134,7 +134,7 @@ def _recorded(block: Block) -> np.ndarray:
     return np.where(activity >= 0, block.log.start[activity], block.stream.time)
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _entries(
     weights: Weights, group: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> tuple[Slots, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.periods import outages
 from gamedyn_jax.engagement.engine.replay import Engine
@@ -179,7 +179,7 @@ def since(log: Log, scaler: Scaler, time: float | None) -> tuple[Counter, Counte
     return whole.split(scaler.periods.elapsed(time), log.offsets[:-1] + earlier)
 
 
-@devices.compiled(hot=True)
+@compiler.compiled()
 def _opening(weights: dict[str, Array], cohort: Cohort, schema: Schema, scales: Scales) -> Array:
     return Chain(weights, schema, scales).opening(cohort)
 
@@ -190,7 +190,7 @@ def opening(engine: Engine, cohort: Cohort) -> np.ndarray:
     return devices.map_chunks(lambda own: _opening(weights, own, *statics), cohort, lanes())
 
 
-@devices.compiled(hot=True)
+@compiler.compiled()
 def _forward(
     weights: dict[str, Array],
     inputs: tuple[Array, Array, Cohort, Counts],
@@ -294,7 +294,7 @@ def shares_at(
     return filtered(engine, own.split(own.first + step, opens)[1], priors)[1]
 
 
-@devices.compiled(hot=True)
+@compiler.compiled()
 def _expected(
     weights: dict[str, Array],
     shares: Array,

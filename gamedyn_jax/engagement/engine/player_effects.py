@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.engagement.data.log import Log
@@ -137,7 +137,7 @@ def _two_slopes(total: Callable[[Array], Array], at: Array) -> Array:
     return jnp.stack([gradient, -product])
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _event_slopes(
     effects: Array, events: Events, spec: Spec, schema: Schema, scales: Scales
 ) -> Float[Array, "2 behaviours activities"]:
@@ -152,7 +152,7 @@ def _event_slopes(
     return found
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _node_slopes(logits: Float[Array, " nodes"], spec: Spec) -> Float[Array, "2 nodes"]:
     return _two_slopes(lambda at: -intensity.rate(at, spec).sum(), logits)
 
@@ -176,14 +176,14 @@ def _in_chunks(
     return total(at_events, frozen.events.owner), total(weighted, frozen.node_owner)
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _event_values(
     effects: Array, events: Events, spec: Spec, schema: Schema, scales: Scales
 ) -> Float[Array, "terms activities"]:
     return jnp.stack(_event_terms(effects, events, spec, schema, scales))
 
 
-_node_values = devices.compiled("spec")(intensity.rate)
+_node_values = compiler.compiled("spec", older=True)(intensity.rate)
 
 
 def fixed_terms(engine: Engine, frozen: Frozen, effects: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.engagement.engine import packing
 from gamedyn_jax.engagement.engine.scaling import Scaler
 from gamedyn_jax.engagement.process import hashing, likelihood
@@ -59,7 +59,7 @@ def _empty_memory(weights: Weights, spec: Spec, schema: Schema, lanes: int) -> M
     return build(weights, spec, schema).empty(lanes)
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _chunk(
     weights: Weights,
     inputs: tuple[Memory, Row, Player, Array],
@@ -104,7 +104,7 @@ def replay(
     return devices.take(devices.join(found), order)
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _absorbed(
     weights: Weights,
     inputs: tuple[Row, Memory, Player, Array],
@@ -142,7 +142,7 @@ def remember(engine: Engine, stream: packing.Stream, players: Player, before: Me
     return devices.take(devices.join([before, found]), place)
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def _logits(
     group: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> tuple[Array, Array]:

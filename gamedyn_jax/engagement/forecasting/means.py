@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.stats import qmc
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.engagement.engine import counting
 from gamedyn_jax.engagement.engine.counting import Counter
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
@@ -38,7 +38,7 @@ class Means(NamedTuple):
     """(marks, players) that an activity has any of the mark."""
 
 
-@devices.compiled("spec", hot=True)
+@compiler.compiled("spec")
 def _per_activity(
     weights: Weights, inputs: tuple[Any, ...], spec: Spec, schema: Schema, scales: Scales
 ) -> Float[Array, "2 marks players"]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.limits import check_limit
@@ -95,7 +95,7 @@ class _Cells(NamedTuple):
     days: Float[Array, " days"]
 
 
-@devices.compiled("shape", hot=True, donate_argnames="cells")
+@compiler.compiled("shape", donate_argnames="cells")
 def _add(
     cells: _Cells, drawn: Drawn, shared: tuple[Jobs, Any, Any], shape: _Shape, workers: Workers
 ) -> _Cells:
@@ -124,7 +124,7 @@ def _add(
     return workers.each(add, (cells, drawn), shared)[0]
 
 
-@devices.compiled("shape", "size", hot=True)
+@compiler.compiled("shape", "size")
 def _pooled(
     cells: Array, target: Int[Tensor, " jobs"], size: int, shape: _Shape, workers: Workers
 ) -> Float[Array, "size days channels"]:

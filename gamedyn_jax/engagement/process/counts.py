@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.process import chain, hashing
@@ -137,7 +137,7 @@ def most_jobs() -> int:
     return devices.lanes(cpu=1 << 17, accelerator=1 << 22)
 
 
-@devices.compiled(hot=True, donate_argnames="table")
+@compiler.compiled(donate_argnames="table")
 def draw(
     table: Int[Array, " cells"],
     order: Order,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.process import hashing
@@ -409,7 +409,7 @@ def _round(
     return _enter(lanes, scenario, world, network, sized), (drawn, capped, excess)
 
 
-@devices.compiled("spec", hot=True)
+@compiler.compiled("spec")
 def run(
     own: tuple[Lanes, Queue],
     shared: tuple[Weights, World, Array, Scales],

@@ -10,7 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.engine.replay import Engine
@@ -138,7 +138,7 @@ def _gradient(
     return after, workers.add((ravel_pytree(gradient)[0], terms))
 
 
-@devices.compiled("spec")
+@compiler.compiled("spec", older=True)
 def update(
     carried: tuple[Learner, Memory], batch: Batch, spec: Spec, workers: Workers, schema: Schema
 ) -> tuple[Learner, Memory]:

@@ -15,7 +15,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.engagement.engine import wander
 from gamedyn_jax.engagement.engine.counting import Counter
@@ -76,7 +76,7 @@ def _unflatten(flat: Any, schema: Schema) -> dict[str, Any]:
     }
 
 
-@devices.compiled(hot=True)
+@compiler.compiled()
 def _update(
     learner: tuple[Array, Any],
     batch: tuple[Cohort, Counts, Array, Array],
@@ -106,7 +106,7 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
 
     Batches favour active players, so the time does not grow with their number.
     """
-    devices.reuse_scratch_memory()
+    compiler.reuse_scratch_memory()
     player, period = counter.activities()
     recent = np.bincount(player, np.exp(period / MEMORY), len(counter.first))
     recent += np.exp(counter.first / MEMORY)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gamedyn_jax.core import devices
+from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.checkpoint import Checkpoint
 from gamedyn_jax.core.errors import FitError
 from gamedyn_jax.core.progress import progress_bar
@@ -162,7 +162,7 @@ class Run:
 
     def train(self, show: bool) -> tuple[Engine, np.ndarray]:
         """Train to the end, and return what `unpack` does."""
-        devices.reuse_scratch_memory()
+        compiler.reuse_scratch_memory()
         if self.engine.schema.once and not self.engine.schema.columns:
             return self.unpack(self.learner.flat)  # The counts are all that such a log holds.
         with progress_bar(self.epochs, "Fitting", show) as self._bar:

@@ -28,8 +28,7 @@ class Dense(nnx.Module):
             # As a column of the matrix, a bias gets its gradient from the matrix product.
             matrix = jnp.column_stack([matrix, self.bias[...]])
             x = jnp.pad(x, ((0, 1), (0, 0)), constant_values=1)
-        # A spare row stops the next step from working in place, which a CPU may not vectorise.
-        return product(jnp.pad(matrix, ((0, 1), (0, 0))), x)[:-1]
+        return product(matrix, x)
 
 
 @jax.custom_jvp
