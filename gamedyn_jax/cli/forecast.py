@@ -48,6 +48,7 @@ class Job(NamedTuple):
     seed: int
     fitting: dict[str, Any]
     newcomers: Any = True
+    """As in `Model.forecast`."""
     backtests: int = 1
     value: str | None = None
     currency: str | None = None
@@ -85,6 +86,7 @@ def forecast(
     before: Annotated[str | None, option("Forecast from this time, and check it.", "TIME")] = None,
     horizon: Horizon = "14D",
     newcomers: Annotated[bool, option("Include the players who have yet to come.")] = True,
+    plan: Annotated[Path | None, option("Planned installs: day, players.", "FILE")] = None,
     backtests: Annotated[
         int, typer.Option(help="Earlier periods to check on, at a fit each.", min=0)
     ] = 1,
@@ -104,8 +106,10 @@ def forecast(
     COLUMNS are separated by commas, or given by repeating the option.
     """
     check_training(paths, epochs)
+    if plan is not None and not newcomers:
+        raise InputError("Give either --plan or --no-newcomers.")
     reading, described = logs.arguments(context.params, {})
-    prepare(out, TABLES, checkpoint, [file, calendar])
+    prepare(out, TABLES, checkpoint, [file, calendar, plan])
     from gamedyn_jax import engagement
 
     spec = (engagement.Spec.paper if paper else engagement.Spec)(**given(hidden=hidden))
@@ -114,7 +118,8 @@ def forecast(
     if events is not None:
         log = replace(log, reading=log.reading | {"calendar": described})
     fitting = {"spec": spec, "epochs": epochs, "checkpoint": checkpoint, "progress": progress}
-    job = Job(horizon, paths, seed, fitting, newcomers, backtests, value, currency)
+    coming = newcomers if plan is None else logs.read_plan(plan, log, encoding)
+    job = Job(horizon, paths, seed, fitting, coming, backtests, value, currency)
     run_forecast(log, before, job, out)
 
 
@@ -134,7 +139,7 @@ def run_forecast(log: Log, before: Any, job: Job, out: Path | None) -> None:
         logs.when(past.clock, past.end) if past.until.min() == past.end else "each player's end"
     )
     show(f"Forecast for {job.horizon} from {origin}, 90% intervals", totals)
-    _show_days(result, job)
+    _show_days(trial, job)
     checked = review(log, [trial]) if stop <= log.end else _backtest(past, job)
     if checked is not None:
         _show_errors(checked)
@@ -171,7 +176,9 @@ def _backtest(log: Log, job: Job) -> Backtest | None:
 
     if not job.backtests or log.until.min() < log.end:
         return None
-    job = job._replace(fitting=job.fitting | {"checkpoint": None})
+    job = job._replace(
+        fitting=job.fitting | {"checkpoint": None}, newcomers=job.newcomers is not False
+    )
     try:
         cutoffs = rolling_cutoffs(log, job.horizon, job.backtests)
         return review(log, (_trial(log.before(cutoff), job) for cutoff in cutoffs))
@@ -194,15 +201,22 @@ def _daily(forecast: Forecast) -> pd.DataFrame:
     return forecast.daily.join(theirs.add_suffix("_newcomers"))
 
 
-def _show_days(forecast: Forecast, job: Job) -> None:
+def _show_days(trial: Trial, job: Job) -> None:
+    from gamedyn_jax.engagement.data.outcomes import whole_days
+
+    past, forecast = trial.past, trial.forecast
+    edges = past.clock.day_edges(past.until.min(), past.end + past.clock.span(job.horizon))
     days = _daily(forecast).filter(
         regex="^(day|new_players|active_players(_low|_high|_newcomers)?)$"
     )
-    days = days.rename(columns=lambda name: name.removeprefix("active_players_"))
+    days = days[whole_days(past.clock, edges)].rename(
+        columns=lambda name: name.removeprefix("active_players_")
+    )
     if days["day"].dtype.kind == "M":
-        days["day"] = days["day"].dt.strftime("%a %Y-%m-%d %H:%M").str.removesuffix(" 00:00")
-    show("Active players on the first days", days.head(7).map(_short))
-    if forecast.newcomers is None and job.newcomers:
+        days["day"] = days["day"].dt.strftime("%a %Y-%m-%d")
+    if len(days):
+        show("Active players on the first whole days", days.head(7).map(_short))
+    if forecast.newcomers is None and job.newcomers is True:
         print(
             "\nNewcomers are left out: they need the default model, and three days of all players."
         )
@@ -226,8 +240,8 @@ def _show_errors(checked: Backtest) -> None:
             f"{title}: errors per known player, and of their total",
             shares(checked, "rmse", "mae", "total_error"),
         )
-    if len(checked.game):
+    if len(game := checked.game.dropna(subset="error")):
         show(
             "The game's errors by day, and of its total",
-            shares(checked.game, "error", "total_error"),
+            shares(game, "error", "total_error"),
         )

@@ -10,6 +10,8 @@ from gamedyn_jax.cli.options import columns, given, option
 from gamedyn_jax.core.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from gamedyn_jax import engagement
 
 End = Annotated[str | None, option("End times.", "COLUMN")]
@@ -77,6 +79,27 @@ def read_events(
 
     formats = {name: reading[name] for name in _FORMATS if name in reading}
     return None if path is None else read_calendar(path, **described, **formats)
+
+
+def read_plan(path: Path, log: engagement.Log, encoding: str) -> pd.DataFrame:
+    """A file of `day`, `players` and any of the log's attributes, as `newcomers=` takes it."""
+    import pandas as pd
+
+    from gamedyn_jax.core.columns import read_numbers
+    from gamedyn_jax.core.tables import read_table
+    from gamedyn_jax.core.tables.table import plain
+    from gamedyn_jax.core.times import HOUR, Notation, read_times
+
+    table, usual = read_table(path, ["day", "players"], encoding), log.reading
+    notation = Notation(**{name: usual.get(name) for name in ("unit", "timezone", "dayfirst")})
+    days = read_times(table, ["day"], notation)
+    table.refuse("day", pd.isna(days.columns[0]), "has rows without a day", "Remove them.")
+    plan = {
+        "day": log.clock.show(days.columns[0] / (HOUR if days.dated else 1)),
+        "players": read_numbers(table, "players", usual.get("decimal")),
+    }
+    named = [name for name in log.attributes if plain(name) in map(plain, table.names)]
+    return pd.DataFrame(plan | {name: table.column(name).to_pandas() for name in named})
 
 
 def when(clock: Any, time: float) -> str:

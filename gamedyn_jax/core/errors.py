@@ -6,7 +6,7 @@ class InputError(ValueError):
 
 
 class NoActivityError(InputError):
-    """A table is sound but holds no activity, as on a day when nobody came."""
+    """A table is empty or holds no activity, as on a day when nobody came."""
 
 
 class FitError(RuntimeError):

@@ -14,6 +14,7 @@ from gamedyn_jax.report.findings import Findings
 from gamedyn_jax.report.page import Picture, Section, heads, share
 
 _TITLE = "Can I trust it?"
+_MUCH_WORSE = 1.5
 _PEERS = {"cohort curve": "A cohort curve", "last week": "The last week repeated"}
 
 
@@ -29,6 +30,23 @@ def backtest_section(found: Findings) -> Section:
         return Section(_TITLE, [text])
     parts = [_fairness(found, checked), *_days(found, checked), *_cohort(checked)]
     return Section(_TITLE, [*parts, *_players(found, checked)])
+
+
+def beaten(found: Findings) -> list[str]:
+    """A caution for each figure of the headline that a simple method got much nearer to."""
+    if found.backtest is None or found.backtest.daily.empty:
+        return []
+    errors = hindsight.daily_errors(found.backtest.daily, ["quantity", "method"])
+    cautions = []
+    for name in ("active_players", found.watchlist.value):
+        own = errors[errors["quantity"] == name].set_index("method")["error"]
+        peers = own.reindex(list(_PEERS)).dropna()
+        if len(peers) and own["model"] > _MUCH_WORSE * peers.min():
+            cautions.append(
+                f"{_PEERS[peers.idxmin()]} was nearer to the daily {found.label(name)} in the "
+                f"check: {share(peers.min())} off, against this model's {share(own['model'])}."
+            )
+    return cautions
 
 
 def _fairness(found: Findings, checked: Backtest) -> str:

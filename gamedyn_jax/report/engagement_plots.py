@@ -67,7 +67,7 @@ def plot_forecast(
     if isinstance(forecast, Forecast):
         level, theirs = forecast.level, forecast.newcomers
     drawing.band(ax, x, *fan, f"forecast, {100 * level:g}% interval", color=BLUE)
-    if theirs is not None and quantity != "new_players":
+    if theirs is not None and quantity != "new_players" and theirs[quantity].any():
         ax.plot(x, theirs[quantity], "--", color=GREEN, linewidth=1, label="from newcomers")
     for frame, label, colour, line in ((history, "before", GREY, "-"), (actual, "actual", INK, "")):
         if frame is not None:

@@ -19,7 +19,7 @@ from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.forecasting.forecast import Forecast
 from gamedyn_jax.engagement.model import Model
 from gamedyn_jax.report import engagement_plots, page
-from gamedyn_jax.report.backtest_section import backtest_section
+from gamedyn_jax.report.backtest_section import backtest_section, beaten
 from gamedyn_jax.report.drawing import ORANGE, times
 from gamedyn_jax.report.events_section import events_sections
 from gamedyn_jax.report.findings import Findings
@@ -150,7 +150,7 @@ class _Report:
                 "Training ran for a fixed number of passes, with no check that it had converged. "
                 "Leave epochs out to train until the fit stops improving."
             )
-        return found
+        return [*beaten(self.found), *found]
 
     def _fan(self, name: str, ax: Axes) -> None:
         """The past, the forecast, and the check of it, on one axis."""
@@ -181,12 +181,18 @@ class _Report:
             table["The period before"] = self.before.reindex(totals.index).map(rough)
         names = ["active_players", self.value]
         text = "It is of the players who are already in the log. Newcomers will add to it."
-        if theirs is not None:
+        if theirs is not None and not theirs["active_players"].any():
+            text = "It expects no new players."
+        elif theirs is not None:
             table["From newcomers"] = (theirs[totals.index].sum() / totals["mean"]).map(share)
             text = (
                 f"It includes about {heads(theirs['new_players'].sum())} new players, going by "
                 "recent arrivals. A campaign or a launch that the log has not seen is not in it."
             )
+            if theirs["new_players_low"].any() and theirs["new_players_low"].equals(
+                theirs["new_players_high"]
+            ):
+                text = f"It includes the {theirs['new_players'].sum():,.0f} planned new players."
             names.append("new_players")
         back = self.forecast.players["p_return"]
         text = (
@@ -235,7 +241,7 @@ class _Report:
         if self.log.installed is None:
             text += (
                 " A player counts from when the log first shows them, so its earliest cohorts may "
-                "hold old players. Install dates (--installed) mend that."
+                "hold old players. Install dates would mend that."
             )
         return [Section("Cohorts", [text, pd.DataFrame(table)])]
 
@@ -251,8 +257,10 @@ class _Report:
             "Chance of returning": first["p_return"].map(share),
             f"{label} at risk": first[f"{value}_at_risk"].map(rough),
             f"{label} so far": first[f"{value}_past"].map(rough),
-            "Last seen": [found.date(last) for last in first["last_seen"]],
-            "Record": first["reason"].astype(str),
+            "Record": [
+                f"Last seen {found.date(last)}. {reason}."
+                for last, reason in first[["last_seen", "reason"]].itertuples(index=False)
+            ],
         }
         text = (
             f"{len(listed):,} {who} have not lapsed yet, but have under a {SAFE:.0%} chance of "

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -66,6 +68,11 @@ def test_a_forecast_from_the_end_is_checked_by_a_fit_on_the_past(run, monkeypatc
     assert [f"{end:%Y-%m-%d}" for end in ends] == [handmade.CUT, "2024-03-22"]
     printed = run(*command, "--backtests", 0, "--no-newcomers")
     assert len(ends) == 3 and "newcomers" not in printed and "Against" not in printed
+    Path("plan.csv").write_text("Day;Players;Country;Note\n29.03.2024;7;a;x\n01.04.2024;12;;y\n")
+    printed = run(*command, "--plan", "plan.csv", "--out", "out")
+    assert list(pd.read_csv("out/daily.csv")["new_players"]) == [7, 0, 0, 12, 0, 0, 0]
+    page = Path("out/report.html").read_text("utf-8")
+    assert "the 19 planned new players" in page and "In a backtest" in page
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,9 @@ def test_a_second_run_or_an_empty_day_changes_nothing(run, started):
     assert "Took in 0 activities" in run("score", day, *JOB)
     assert files() == before
     run("score", export("empty.csv", FIRST, FIRST), *JOB)
+    for name in ("nothing.csv", "nothing.json"):
+        Path(name).touch()
+        run("score", name, *JOB)
     assert files() == before
 
 

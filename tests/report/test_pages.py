@@ -73,7 +73,7 @@ def test_the_forecast_page_holds_the_forecast_and_what_happened(rich):
     expected = forecast.daily["active_players"].to_numpy()
     active = frame.groupby(frame["time"].dt.floor("D"))["player"].nunique()[start:].to_numpy()[:7]
     answer = text.split("Can I trust it?")[0]
-    assert f"7 days from 29 Mar 2024, expect about {expected.mean():.3g} active players" in answer
+    assert f"7 days from 29 Mar 2024, expect about {expected.mean():.0f} active players" in answer
     assert f"players by {page.share(abs(expected - active).sum() / active.sum())} on" in answer
     first = model.cohorts(past, paths=20).iloc[0]
     assert f"4 Mar 2024 {first['players']} {page.share(first['retention'])} " in text
@@ -120,6 +120,17 @@ def test_the_page_says_what_was_not_checked(rich, tmp_path, monkeypatch):
     later = replace(model.fitted, trained_until=model.fitted.trained_until + 48)
     report.write_forecast_report(path, past, replace(model, fitted=later), forecast, whole)
     assert "trained on part of the forecast period" in words(path)
+
+
+def test_the_page_warns_where_a_simple_method_did_far_better(rich, tmp_path, monkeypatch):
+    _, whole, past, model, forecast = rich
+    monkeypatch.setattr(page.Picture, "address", lambda self: "")
+    monkeypatch.setattr(forecast_page, "events_sections", lambda *_: [])
+    actual = engagement.daily_actuals(whole, CUT, "7D", newcomers=True)["active_players"]
+    for factor in (1, 3):
+        other = replace(forecast, daily=forecast.daily.assign(active_players=factor * actual))
+        report.write_forecast_report(path := tmp_path / "report.html", past, model, other, whole)
+        assert ("nearer to the daily active players" in words(path)) == (factor > 1)
 
 
 def test_a_failed_report_leaves_the_old_one(rich, tmp_path, monkeypatch):

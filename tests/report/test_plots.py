@@ -10,7 +10,8 @@ from scipy import stats
 
 from gamedyn_jax import InputError, progression, report
 from gamedyn_jax.engagement.analysis.inspection import Attention, Residuals
-from gamedyn_jax.engagement.forecasting.effects import WhatIf
+from gamedyn_jax.engagement.backtesting import Backtest
+from gamedyn_jax.engagement.forecasting.what_if import WhatIf
 
 MONEY = r"_$\spend{ in $"
 DAYS = pd.date_range("2024-03-29", periods=4, tz="Europe/Berlin")
@@ -110,6 +111,16 @@ def test_the_residual_curve_peaks_at_the_tests_statistic(ax):
     peak = line(ax, "observed").get_ydata().max()
     assert peak == pytest.approx(stats.kstest(gaps, "expon").statistic, abs=0.003)
     assert ax.patches[0].get_height() / 2 == pytest.approx(stats.kstwo.ppf(0.95, 2000), 0.01)
+
+
+def test_a_backtest_draws_each_window_and_names_each_method_once(ax):
+    checked = Backtest()
+    rows = [(day // 3, day, name) for name in ("model", "last week") for day in range(6)]
+    daily = pd.DataFrame(rows, columns=["cutoff", "day", "method"])
+    checked.daily = daily.assign(quantity="spend", forecast=daily.index, low=0, high=20, actual=7)
+    report.plot_backtest(checked, "spend", ax)
+    assert [list(line.get_ydata()) for line in ax.lines[3:]] == [[3, 4, 5], [9, 10, 11], [7] * 3]
+    assert [x.get_text() for x in ax.get_legend().get_texts()] == ["model", "last week", "actual"]
 
 
 def test_segments_draw_a_sample_and_count_everyone(ax):

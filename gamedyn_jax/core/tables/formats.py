@@ -14,7 +14,7 @@ from zipfile import BadZipFile
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.errors import InputError, NoActivityError
 from gamedyn_jax.core.limits import LIMITS
 from gamedyn_jax.core.tables.table import Table, missing_column, numbered, plain, text_array
 
@@ -255,7 +255,7 @@ def _find_header(
     """The first and widest candidate row among those that name most of the wanted columns."""
     keys = {plain(name) for name in wanted}
     if not any(any(cells) for _, cells in candidates):
-        raise InputError("The file is empty. Give one with a header and rows.")
+        raise NoActivityError("The file is empty. Give one with a header and rows.")
 
     def fit(candidate: tuple[Any, list[str]]) -> tuple[int, int]:
         cells = candidate[1]

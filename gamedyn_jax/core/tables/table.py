@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gamedyn_jax.core.errors import InputError
+from gamedyn_jax.core.errors import InputError, NoActivityError
 
 
 @dataclass
@@ -113,7 +113,9 @@ def numbered(first: int, skipped: Sequence[int] = ()) -> Callable[[int], str]:
 
 def missing_column(name: str, present: list[str]) -> InputError:
     """The error for a column that is not among those `present`."""
-    listed = ", ".join(repr(column[:40]) for column in present[:60]) or "none"
+    if not present:
+        return NoActivityError(f"The table is empty. Give one with rows and a column {name!r}.")
+    listed = ", ".join(repr(column[:40]) for column in present[:60])
     return InputError(f"There is no column {name!r}. Name one of the columns present: {listed}.")
 
 
