@@ -36,6 +36,22 @@ def steady_log(players: int, events: int, outside: int) -> engagement.Log:
     )
 
 
+def sessions_log(players: int) -> engagement.Log:
+    """Ten weeks of a game whose players come all the while, at their own pace, and leave."""
+    generator = np.random.default_rng(0)
+    born = generator.uniform(-30, 56, players).clip(0)
+    days = np.minimum(3 * generator.pareto(0.5, players), 70 - born)
+    player = np.repeat(
+        np.arange(players), 1 + generator.poisson(generator.gamma(1, 0.8, players) * days)
+    )
+    seconds = 1_600_041_600 + 86400 * (born[player] + days[player] * generator.random(len(player)))
+    lengths = generator.lognormal(6.5 + generator.normal(0, 0.5, players)[player], 0.8)
+    table = pd.DataFrame({"player": player, "time": seconds, "end": seconds + lengths}).astype(int)
+    return engagement.read_log(
+        table, end="end", unit="s", observed_until=1_600_041_600 + 70 * 86400
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter

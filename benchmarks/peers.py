@@ -1,5 +1,7 @@
 """What analysts forecast with today: the last window, Pareto/NBD and LightGBM."""
 
+from collections.abc import Sequence
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -21,7 +23,6 @@ TREES = {
     "bagging_fraction": 0.7,
     "bagging_freq": 1,
     "lambda_l2": 10,
-    "num_threads": 1,
     "verbose": -1,
 }
 
@@ -58,8 +59,10 @@ def _transactions(past: Log, span: float) -> np.ndarray:
     return expected(span / DAY, repeats, recency, age)
 
 
-def boosted_trees(past: Log, span: float) -> pd.DataFrame:
-    """A LightGBM model of each quantity, and a classifier for `p_return`.
+def boosted_trees(
+    past: Log, span: float, threads: int = 1, targets: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A LightGBM model of each quantity, and a classifier for `p_return`; or of `targets`.
 
     They are trained on up to 42 daily cut-offs, weighted by `exp(-days ago / 28)`.
     """
@@ -72,8 +75,11 @@ def boosted_trees(past: Log, span: float) -> pd.DataFrame:
     outcomes["p_return"] = outcomes["activities"] > 0
     earlier, latest = np.vstack([_features(past, at) for at in cutoffs]), _features(past, past.end)
     forecast = {}
-    for name, outcome in outcomes.items():
-        settings = TREES | {"objective": "binary" if name == "p_return" else "poisson"}
+    for name, outcome in outcomes[list(targets or outcomes)].items():
+        settings = TREES | {
+            "num_threads": threads,
+            "objective": "binary" if name == "p_return" else "poisson",
+        }
         data = lightgbm.Dataset(earlier, outcome.to_numpy(float), weight=weight)
         forecast[name] = lightgbm.train(settings, data, 250).predict(latest)
     return pd.DataFrame(forecast)
@@ -89,4 +95,6 @@ def _features(log: Log, time: float) -> np.ndarray:
     sums = np.array([np.add.reduceat(amounts * window, first, axis=1) for window in windows])
     rate = np.diff(past.offsets) / np.maximum(ago[first], 1)
     trend, per_day = (sums[2, 0] + 1) / (sums[4, 0] + 1), (sums[4, 0] + 1) / (sums[4, 1] + 1)
-    return np.vstack([*sums, ago[first], ago[last], rate, past.open[last], trend, per_day]).T
+    return np.vstack(
+        [*sums, ago[first], ago[last], rate, past.open[last], trend, per_day], dtype="f"
+    ).T

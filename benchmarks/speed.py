@@ -22,17 +22,31 @@ from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
 
 from benchmarks.datasets import DATASETS, load, load_taxi, per_event
+from benchmarks.engagement_growth import sessions_log, steady_log
 from gamedyn_jax import engagement, progression
 from gamedyn_jax.engagement.baselines.constants import combinations
+from gamedyn_jax.engagement.data.outcomes import window_actuals
+from gamedyn_jax.engagement.training import levels
 from gamedyn_jax.progression.data.examples import PAPER_PARAMETERS
 
 Figures = dict[str, Any]
-PARTS = ("training", "simulation", "progression", "posterior", "agreement", "taxi", "eve")
+PARTS = (
+    "training",
+    "simulation",
+    "score",
+    "progression",
+    "posterior",
+    "agreement",
+    "taxi",
+    "eve",
+    "analyst",
+)
 # Keeping freed memory makes EasyTPP several times faster than it is out of the box.
 PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 # A shared machine's speed drifts, so trainers take turns and each keeps its fastest pass.
@@ -65,18 +79,43 @@ def training_job(paper: bool, players: int, repeats: int) -> Figures:
     """Activities per second. The calendar is left out, since the peers cannot use one."""
     log = replace(engagement.example_log(players), calendar=None)
     spec = engagement.Spec.paper(hidden=64) if paper else engagement.Spec()
-    history = engagement.fit(log, spec, epochs=repeats + 1, progress=False).history
+    # The chain's fit would run beside the passes, and be counted in them. `analyst` includes it.
+    with mock.patch.object(levels, "_UPDATES", 4):
+        history = engagement.fit(log, spec, epochs=repeats + 2, progress=False).history
     elapsed = history["cpu_seconds" if on_cpu() else "seconds"]
     return speed(len(log), np.diff(elapsed, prepend=0).tolist())
 
 
-def simulation_job(data: str | None, epochs: int | None, paths: int, repeats: int) -> Figures:
-    """Simulated activities per second of a whole forecast, the replay of history included."""
-    log = load("outriders", data).before("2021-06-07") if data else engagement.example_log()
+def simulation_job(data: str | None, epochs: int | None, players: int, repeats: int) -> Figures:
+    """Simulated activities per second of a whole forecast from a state."""
+    log = load("outriders", data).before("2021-06-07") if data else steady_log(players, 60, 0)
     model = engagement.fit(log, epochs=epochs, progress=False)
-    forecast = partial(model.forecast, log, horizon="14D", paths=paths, progress=False)
+    forecast = partial(model.forecast, model.state(log), horizon="14D", progress=False)
     results, seconds = zip(*(timed(forecast) for _ in range(repeats + 1)), strict=True)
     return speed(results[0].simulated_events, list(seconds))
+
+
+def score_job(players: int, repeats: int) -> Figures:
+    """Players per second of `model.score`, from a state."""
+    log = steady_log(players, 10, 0)
+    model = engagement.fit(log.select(np.arange(2000)), epochs=1, progress=False)
+    score = partial(model.score, model.state(log))
+    return speed(players, [timed(score)[1] for _ in range(repeats + 1)])
+
+
+def analyst_job(method: str, players: int) -> Figures:
+    """Seconds from a log of sessions to each player's expected activities and hours."""
+    log = sessions_log(players)
+    past, began = log.cut(log.end - 14 * 24), time.perf_counter()
+    if method == "LightGBM":
+        from benchmarks.peers import boosted_trees
+
+        scores = boosted_trees(past, 14 * 24, threads=2, targets=("activities", "hours"))
+    else:
+        scores = engagement.fit(past, progress=False).score(past)
+    seconds = time.perf_counter() - began
+    errors = scores["activities"] - window_actuals(log, past.end, log.end)["activities"]
+    return {"seconds": seconds, "activities": len(past), "rmse": float(np.sqrt(np.mean(errors**2)))}
 
 
 def progression_job(players: int) -> Figures:
@@ -99,11 +138,11 @@ def agreement_job() -> Figures:
     """Results that should not depend on the device."""
     log, panel = engagement.example_log(300), progression.example_panel()
     model = engagement.fit(log, epochs=5, progress=False)
-    levels = progression.log_likelihood(PAPER_PARAMETERS, panel, progression.Spec.paper())
+    terms = progression.log_likelihood(PAPER_PARAMETERS, panel, progression.Spec.paper())
     return {
         "log_likelihood": per_event(model.log_likelihood(log)),
         "forecast": float(model.forecast(log, progress=False).totals["mean"][0]),
-        "levels_log_likelihood": float(levels.mean()),
+        "levels_log_likelihood": float(terms.mean()),
     }
 
 
@@ -218,13 +257,25 @@ def measure(run: argparse.Namespace) -> None:
     if "simulation" in run.parts:
         options = {
             "epochs": epochs,
-            "paths": (10 if run.quick else 200) * scale,
+            "players": (200 if run.quick else 4000) * scale,
             "repeats": repeats,
         }
         result = ours(simulation_job, cores, data=run.data, **options)
-        show(f"simulation, {'Outriders' if run.data else 'example log'}", result)
+        show(f"simulation, {'Outriders' if run.data else 'steady players'}", result)
         rivals = peers(run, "generation", ["RMTPP", "IntensityFree", "THP", "NHP"], repeats)
         compare("simulation", result, rivals, list(rivals))
+    if "score" in run.parts:
+        show("score from a state", ours(score_job, cores, players=100_000, repeats=repeats))
+    if "analyst" in run.parts and device["cpu"]:
+        for players in run.players:
+            both = [
+                show(
+                    f"fit and score {players:,} players, {name}",
+                    ours(analyst_job, 2, method=name, players=players),
+                )
+                for name in ("gamedyn", "LightGBM")
+            ]
+            print(f"=> {both[0]['seconds'] / both[1]['seconds']:.2f}x LightGBM's time")
     if "progression" in run.parts:
         for players in (592, 20_000 * scale)[: 1 if run.quick else None]:
             result = ours(progression_job, cores, players=players)
@@ -250,6 +301,7 @@ def main() -> None:
     parser.add_argument("--data", help="the folder of real logs; adds Outriders, Taxi and EVE")
     parser.add_argument("--peer-python", help="adds EasyTPP, and with --data the race on Taxi")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--players", nargs="+", type=int, default=[20_000], help="for `analyst`")
     parser.add_argument("--quick", action="store_true", help="only check that everything runs")
     parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
     run = parser.parse_args()

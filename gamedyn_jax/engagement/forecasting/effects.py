@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -130,7 +131,7 @@ def _differences(
         """Of the difference where there are two arms: its mean, and that mean's variance."""
         bar.update(weight * sums.shape[1] / 2 * sums.shape[2] / len(futures.origin))
         values = sums[:, 0] - sums[:, 1:].sum(1)
-        return np.stack([values.mean(-1), values.var(-1, ddof=1) / futures.paths])
+        return np.stack(jax.device_get([values.mean(-1), values.var(-1, ddof=1) / futures.paths]))
 
     def run(own: Futures) -> np.ndarray:
         return summing.in_order(summing.by_block(Rollout(engine, own), summary, smooth=True))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.display import as_html, as_text
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.progress import progress_bar
@@ -137,13 +138,12 @@ def _summary(draws: np.ndarray, index: pd.Index, level: float) -> pd.DataFrame:
     return pd.DataFrame({name: values.ravel() for name, values in columns}, index).reset_index()
 
 
-def _shares(counts: np.ndarray, widest: int) -> np.ndarray:
+def _shares(counts: Tensor, widest: int) -> Tensor:
     """(players, k): the share of each player's paths with each count, and a last column of none."""
-    counts = np.minimum(np.ceil(counts), widest - 1).astype(np.int64)
-    width = counts.max() + 2
-    cells = (counts + width * np.arange(len(counts))[:, None]).ravel()
-    shares = np.bincount(cells, minlength=width * len(counts)) / counts.shape[1]
-    return shares.reshape(-1, width)[:, :widest]
+    xp, (players, paths) = counts.__array_namespace__(), counts.shape
+    width = min(devices.bucket(int(counts.max()) + 2, 8), widest)
+    cells = xp.minimum(counts, width - 1).astype(int) + width * xp.arange(players)[:, None]
+    return xp.bincount(cells.ravel(), minlength=width * players).reshape(-1, width) / paths
 
 
 def forecast(

@@ -50,12 +50,13 @@ Rounds = Iterator[tuple[Block, Drawn | None]]
 """Rounds that hold some of a block's paths, and None once it has ended. Blocks overlap."""
 
 
-def _queue_size() -> int:
-    return devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 17)
+def queue_size() -> int:
+    """The most starts that a device takes at once."""
+    return devices.lanes(cpu=28 * devices.LANES, accelerator=1 << 14)
 
 
 def _usual_cells() -> int:
-    return devices.lanes(cpu=1 << 23, accelerator=1 << 28)
+    return devices.lanes(cpu=1 << 23, accelerator=1 << 27)
 
 
 def _arms(engine: Engine, futures: Futures, known: Tables, starts: np.ndarray) -> tuple[Arm, Span]:
@@ -76,7 +77,7 @@ def _arms(engine: Engine, futures: Futures, known: Tables, starts: np.ndarray) -
             following[1, starts],
             none if side.start is None else side.start.variant,
         )
-        arms.append(devices.pad(arm, _queue_size()))
+        arms.append(devices.pad(arm, queue_size()))
     spans = Span(
         span(origin - known.origin),
         engine.scaler.phase(origin),
@@ -85,7 +86,7 @@ def _arms(engine: Engine, futures: Futures, known: Tables, starts: np.ndarray) -
         none if side.start is None else side.start.period - np.int32(futures.scenarios.base),
         none > 0 if side.start is None else side.start.rank >= 0,
     )
-    return devices.join(arms), devices.pad(spans, _queue_size())
+    return devices.join(arms), devices.pad(spans, queue_size())
 
 
 def _idle(like: tuple[Arm, Span], engine: Engine, arms: int) -> Lanes:
@@ -196,7 +197,7 @@ class Rollout:
         spare = -(-counts.chunk() // paths) * paths
         if periods := self._tables.periods * len(self.futures.sides):
             jobs = min(jobs, _usual_cells() // (_OVERLAP * periods) - spare)
-        each = int(np.clip(min(jobs, counts.most_jobs()) // paths, 1, _queue_size()))
+        each = int(np.clip(min(jobs, counts.most_jobs()) // paths, 1, queue_size()))
         return each, each * paths + spare
 
     def _blocks(self, order: np.ndarray, each: int, apart: int) -> deque[Block]:
@@ -226,7 +227,7 @@ class Rollout:
         if engine.schema.levels:
             own = [(side.start, side.player.effects[0]) for side in futures.sides]
             starts = [
-                devices.pad(devices.take(x, part), _queue_size()) for part in shares for x in own
+                devices.pad(devices.take(x, part), queue_size()) for part in shares for x in own
             ]
             start, effect = workers.split(devices.join(starts))
             order = counts.Order(start, effect, spans.key, sizes)

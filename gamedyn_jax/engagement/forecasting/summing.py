@@ -4,9 +4,11 @@ Each path of a block has a cell for its whole horizon and one for every day. A c
 `quantities`, with marks in ticks, and then the days with activity.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -19,7 +21,14 @@ from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.data.outcomes import LEVEL
 from gamedyn_jax.engagement.engine.scaling import Scaler, real
 from gamedyn_jax.engagement.forecasting.futures import Futures
-from gamedyn_jax.engagement.forecasting.rollout import NOT_FINITE, Block, Jobs, Rollout, Rounds
+from gamedyn_jax.engagement.forecasting.rollout import (
+    NOT_FINITE,
+    Block,
+    Jobs,
+    Rollout,
+    Rounds,
+    queue_size,
+)
 from gamedyn_jax.engagement.process.counts import most_jobs
 from gamedyn_jax.engagement.process.schema import Schema
 from gamedyn_jax.engagement.process.simulation import Drawn
@@ -43,11 +52,12 @@ def _ticks(scaler: Scaler) -> np.ndarray:
     return np.pad(scaler.ticks, (1, others), constant_values=1)
 
 
-def interval(draws: np.ndarray, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def interval(draws: Tensor, level: float = LEVEL) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean and the central interval over the last axis."""
-    shares = np.round([(1 - level) / 2, (1 + level) / 2], 12)
-    low, high = np.quantile(draws, shares, axis=-1, method="inverted_cdf")
-    return draws.mean(-1), low, high
+    shares = np.round(draws.shape[-1] * np.array([1 - level, 1 + level]) / 2, 9)
+    low, high = np.ceil(shares).astype(int).tolist()
+    ordered = draws.__array_namespace__().sort(draws, axis=-1)
+    return draws.mean(-1), ordered[..., low - 1].copy(), ordered[..., high - 1].copy()
 
 
 def wide(names: list[str], draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
@@ -126,22 +136,35 @@ def _add(
 
 @compiler.compiled("shape", "size")
 def _pooled(
-    cells: Array, target: Int[Tensor, " jobs"], size: int, shape: _Shape, workers: Workers
+    own: tuple[Array, Int[Tensor, " starts"]],
+    sizes: tuple[Any, Any],
+    size: int,
+    shape: _Shape,
+    workers: Workers,
 ) -> Float[Array, "size days channels"]:
-    """Add the cells of each path to its `target` row."""
+    """The cells' sums by arm, group and path. `sizes` are the numbers of groups and of paths."""
 
-    def pool(own: tuple[Array, ...], _: Any) -> tuple[None, Array]:
-        cells = own[0].reshape(-1, shape.days, shape.channels)
-        rows = jnp.zeros((size, *cells.shape[1:]), cells.dtype)
-        return None, workers.add(rows.at[own[1]].add(cells, mode="drop"))
+    def pool(own: tuple[Array, ...], sizes: tuple[Any, Any]) -> tuple[None, Array]:
+        (cells, group), (groups, paths) = own, sizes
+        cells = cells.reshape(-1, shape.days, shape.channels)
+        arm, job = jnp.divmod(jnp.arange(len(cells)), shape.jobs)
+        target = (arm * groups + group[job // paths]) * paths + job % paths
+        return None, workers.add(
+            jnp.zeros((size, *cells.shape[1:]), cells.dtype).at[target].add(cells)
+        )
 
-    return workers.each(pool, (cells, target), None)[1]
+    return workers.each(pool, own, sizes)[1]
 
 
 def _shape(futures: Futures, days: int, channels: int, smooth: bool) -> _Shape:
     arms, days = len(futures.sides), 1 if days == 1 else -(-days // 16) * 16
     jobs = most_jobs() * _NUMBERS_PER_JOB // max(days * channels, _NUMBERS_PER_JOB) // arms
     return _Shape(arms, max(jobs, devices.bucket(futures.paths)), days, channels, smooth)
+
+
+def _on_host() -> bool:
+    """Whether NumPy summarises the paths. On a CPU it sorts far faster than XLA."""
+    return bool(devices.lanes(cpu=True, accelerator=False))
 
 
 class _Sheet:
@@ -153,35 +176,33 @@ class _Sheet:
         divided = self.workers.divided(1)
         self.cells = _Cells(*(jnp.zeros(size * n, real(), device=divided) for n in (1, shape.days)))
         self._ticks = _ticks(rollout.engine.scaler)
-        turn, device = np.divmod(np.arange(len(block.starts))[:, None], self.workers.size)
-        self.paths = np.arange(rollout.futures.paths)
-        first = np.arange(shape.arms)[:, None, None] * shape.jobs + turn * len(self.paths)
-        self._places = device * shape.arms * shape.jobs + first + self.paths
+        self.paths = rollout.futures.paths
 
     def add(self, drawn: Drawn, edges: Any, discount: Any) -> None:
         shared = self.block.jobs, edges, discount
         self.cells = _add(self.cells, drawn, shared, self.shape, self.workers)
 
-    def sums(self) -> np.ndarray:
-        """(quantities, arms, starts, paths), over the horizon."""
-        whole = np.asarray(self.cells.whole).reshape(-1, self.shape.channels)[self._places, :-1]
-        sums = np.ascontiguousarray(np.moveaxis(whole, -1, 0))
-        if not np.isfinite(sums).all():
+    def sums(self) -> Tensor:
+        """(quantities, arms, starts, paths), over the horizon. An accelerator keeps them."""
+        (arms, jobs, _, channels, _), count = self.shape, self.workers.size
+        turns, whole = -(-len(self.block.starts) // count), self.cells.whole
+        if count > 1 or _on_host():
+            whole = jax.device_get(whole)
+        whole = whole.reshape(count, arms, jobs, channels)[:, :, : turns * self.paths, :-1]
+        whole = whole.reshape(count, arms, turns, self.paths, -1).transpose(4, 1, 2, 0, 3)
+        sums = whole.reshape(channels - 1, arms, -1, self.paths)[:, :, : len(self.block.starts)]
+        if not abs(sums.sum()) < np.inf:
             raise FitError(NOT_FINITE)
         return sums * self._ticks[:-1, None, None, None]
 
     def pool(self, population: Population) -> None:
         """Add the paths to their groups' sums."""
         groups, group = np.unique(population.groups[self.block.starts], return_inverse=True)
-        arms = self.shape.arms
-        rows = np.arange(arms * len(groups)).reshape(arms, -1, 1) * len(self.paths) + self.paths
-        size = devices.bucket(rows.size, 256)
-        target = np.full(self.workers.size * arms * self.shape.jobs, size, np.int32)
-        target[self._places] = rows[:, group]
-        pooled = _pooled(
-            self.cells.days, self.workers.split(target), size, self.shape, self.workers
-        )
-        population.add(groups, np.asarray(pooled)[rows])
+        rows, count = (self.shape.arms, len(groups), self.paths), self.workers.size
+        group = devices.pad(group.astype(np.int32), count * queue_size()).reshape(-1, count).T
+        own, size = (self.cells.days, self.workers.split(group.ravel())), math.prod(rows)
+        pooled = _pooled(own, rows[1:], devices.bucket(size, 256), self.shape, self.workers)
+        population.add(groups, jax.device_get(pooled)[:size].reshape(*rows, *pooled.shape[1:]))
 
 
 def by_block(
@@ -206,7 +227,7 @@ def by_block(
     def finished(sheet: _Sheet) -> tuple[np.ndarray, Any]:
         if population is not None:
             sheet.pool(population)
-        return sheet.block.starts, summary(sheet.sums())
+        return sheet.block.starts, jax.device_get(summary(sheet.sums()))
 
     def consume(rounds: Rounds) -> list[tuple[np.ndarray, Any]]:
         sheets, results = dict[Jobs, _Sheet](), []

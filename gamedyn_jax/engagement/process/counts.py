@@ -134,7 +134,7 @@ def _draw(
 
 def most_jobs() -> int:
     """How many paths a device takes at once, so memory does not grow as players times paths."""
-    return devices.lanes(cpu=1 << 17, accelerator=1 << 22)
+    return devices.lanes(cpu=1 << 17, accelerator=1 << 21)
 
 
 @compiler.compiled(donate_argnames="table")

@@ -225,8 +225,9 @@ class Run:
             progress.batches += 1
             if progress.batches % batches.updates_per_pass == 0:
                 self.memory = batches.handed_on(self.memory)
-        broken = np.flatnonzero(np.asarray(self.learner.broken))
-        if len(broken) or not np.isfinite(np.asarray(self.learner.flat)).all():
+        broken, flat = jax.device_get((self.learner.broken, self.learner.flat))
+        broken = np.flatnonzero(broken)
+        if len(broken) or not np.isfinite(flat).all():
             where = gradient.TERMS[broken[0]] if len(broken) else "the gradient"
             raise FitError(
                 f"The fit went non-finite in {where}, in round {len(self.progress.history) + 1}. "
