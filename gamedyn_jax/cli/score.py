@@ -118,6 +118,10 @@ def _read(file: Path, options: dict[str, Any], model: Model, state: State | None
     usual["timezone"] = None if usual["timezone"] == "UTC" else usual["timezone"]
     reading, described = logs.arguments(options, usual)
     log = engagement.read_log(file, **reading)
+    if state is not None and log.end < state.until.max() and "observed_until" not in reading:
+        # An earlier file has nothing new, or has late rows. Either way the time stays the state's.
+        now = state.clock.show(state.until.max(keepdims=True))[0]
+        log = engagement.read_log(file, observed_until=now, **reading)
     calendar = logs.read_events(options["calendar"], described, reading)
     if calendar is None and state is not None:
         calendar = state.calendar

@@ -61,6 +61,8 @@ def test_a_second_run_or_an_empty_day_changes_nothing(run, started):
     before = files()
     assert "Took in 0 activities" in run("score", day, *JOB)
     assert files() == before
+    assert "Took in 0 activities" in run("score", "history.csv", *JOB)
+    assert files() == before
     run("score", export("empty.csv", FIRST, FIRST), *JOB)
     for name in ("nothing.csv", "nothing.json"):
         Path(name).touch()

@@ -72,6 +72,14 @@ def test_the_whole_game_is_checked_against_the_rows_that_followed(monkeypatch):
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(checked)).game, checked.game)
 
 
+def test_players_whose_observation_ends_early_leave_only_the_checks_per_player(monkeypatch):
+    monkeypatch.setattr(backtesting, "fit", lambda *_, **__: handmade.known("default"))
+    log = handmade.read(handmade.sessions(), observed_until="last_event")
+    checked = backtesting.backtest(log, "7D", ["2024-03-30"], paths=20)
+    assert 0 < checked.calibration["players"].sum() < 40 and len(checked)
+    assert checked.game.empty and checked.daily.empty and checked.cohorts.empty
+
+
 def test_ranking_counts_the_pairs_in_order_and_half_of_the_ties():
     rng = np.random.default_rng(0)
     order, back = rng.integers(0, 9, 60), rng.random(60) < 0.4

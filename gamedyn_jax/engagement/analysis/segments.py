@@ -38,6 +38,14 @@ def measure_of_value(schema: Schema, name: str | None) -> str:
     return name
 
 
+def ranked_by(schema: Schema, state: State, name: str | None) -> tuple[str, np.ndarray]:
+    """`measure_of_value`, and each player's total of it so far."""
+    if name is None and np.isnan(state.past.totals).any():  # A state of format 4 has no others.
+        name = "activities"
+    name = measure_of_value(schema, name)
+    return name, state.past.totals[quantities(schema).index(name)]
+
+
 def usual_lapse(fitted: Fitted, state: State) -> float:
     """The shortest round absence that is twice the typical player's time between activities."""
     day = 24 if state.clock.dated else fitted.engine.scaler.periods.length
@@ -51,13 +59,12 @@ def segments(
     fitted: Fitted, state: State, purchase: str | None = None, lapsed_after: Any = None
 ) -> pd.DataFrame:
     """player, segment, stage, tier: from the state's totals, without the network."""
-    name = measure_of_value(schema := fitted.engine.schema, purchase)
+    name, totals = ranked_by(fitted.engine.schema, state, purchase)
     lapse = usual_lapse(fitted, state) if lapsed_after is None else state.clock.span(lapsed_after)
     began = np.fmin(state.profile.first, state.profile.installed)
     stage = np.select(
         [state.until - began <= lapse / 2, state.until - state.past.last > lapse], [0, 2], 1
     )
-    totals = state.past.totals[quantities(schema).index(name)]
     ranked = np.sort(totals)[::-1]
     top = (totals > 0) & (totals >= ranked[np.searchsorted(ranked.cumsum(), ranked.sum() / 2)])
     tiers: tuple[str, ...]

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from gamedyn_jax.engagement.analysis.segments import measure_of_value, segments
+from gamedyn_jax.engagement.analysis.segments import ranked_by, segments
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.fitted.state import State
 from gamedyn_jax.engagement.forecasting.scores import score
-from gamedyn_jax.engagement.forecasting.summing import quantities
 
 SAFE = 0.9
 """A player who is this likely to return is not at risk."""
@@ -30,12 +29,11 @@ class Watchlist(NamedTuple):
 
 def watchlist(fitted: Fitted, state: State, horizon: Any, value: str | None = None) -> Watchlist:
     """Score the state's players over `horizon`."""
-    schema = fitted.engine.schema
-    value = measure_of_value(schema, value)
+    value, past = ranked_by(fitted.engine.schema, state, value)
     kinds = segments(fitted, state, value)
     scores = score(fitted, state, fitted.engine.scaler.horizon(state.clock, horizon))
     scores.insert(1, "segment", kinds["segment"])
-    p_return, past = scores["p_return"], state.past.totals[quantities(schema).index(value)]
+    p_return = scores["p_return"]
     worth = {f"{value}_past": past, f"{value}_at_risk": scores[value] * (1 - p_return) / p_return}
     listed = scores[["player", "segment", "last_seen", "p_return"]].assign(**worth)
     listed = listed.assign(reason=scores["reason"])

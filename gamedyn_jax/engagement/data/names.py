@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from gamedyn_jax.core.errors import InputError
 
 _RESULTS = "player time end open path hours duration activities active p_return events marks total"
+_BESIDE_MARKS = "kind date day segment players cohort observed retention last_seen reason"
 _RESERVED = {
-    "mark": {*_RESULTS.split(), "kind", "date", "day", "segment", "players", "active_players"},
+    "mark": {*_RESULTS.split(), *_BESIDE_MARKS.split(), "active_players", "new_players"},
     "category": set(_RESULTS.split()),
     "calendar": {"player", "time", "kind", "hours", "activities"},
 }
