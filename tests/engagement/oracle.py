@@ -187,10 +187,15 @@ class Oracle:
                 total += log_softmax(out + logits[1 + 2 * k :, 0])[int(value)]
                 continue
             mark, (hurdle, size) = self.schema.marks[k], out[:2] + logits[1 + 2 * k : 3 + 2 * k, 0]
-            hurdle += self.boost[i, k] * mark.sparse
+            record = 1.0
             if self.paced and mark.sparse and mark.needs < 0:
                 (some, none), positive = s.odds[k], (self.values[:i, k] > 0).sum()
-                hurdle += np.log((some + positive) / (none + i - positive) * none / some)
+                record = (some + positive) / (none + i - positive) * none / some
+                hurdle += np.log(record)
+            if self.paced and mark.sparse:
+                usual = 1 - 1 / (1 + (s.gain[k] - 1) * record)
+                lift = np.exp(self.boost[i, k] / s.gain[k])
+                hurdle += np.log(lift / max((1 - usual * lift) / (1 - usual), 0.05))
             if self.spec.chained_marks and mark.needs >= 0 and values[mark.needs] == 0:
                 hurdle -= 40
             total += log_expit(hurdle if value > 0 else -hurdle)

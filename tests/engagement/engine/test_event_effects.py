@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 from benchmarks import made_up_events as made_up
 from benchmarks.made_up_events import LAUNCH, Game, calendar_of, covered, table_of, with_events
@@ -13,6 +14,8 @@ from gamedyn_jax.engagement.data.periods import Periods
 from gamedyn_jax.engagement.engine.event_effects import EventEffects
 from gamedyn_jax.engagement.engine.events.noise import Noise
 from gamedyn_jax.engagement.engine.events.timing import AFTERMATHS, Fatigue, Spans
+from gamedyn_jax.engagement.engine.scaling import Scaler
+from gamedyn_jax.engagement.process.network.marks import hurdle_shifts
 
 GAME = Game(players=400, days=112, noise=0.04)
 DAYS = np.array([6, 17, 29, 44, 53, 68, 83, 98])
@@ -143,3 +146,11 @@ def test_a_log_without_dates_has_effects_too():
     events = pd.DataFrame({"time": start, "end": start + 24 * made_up.LENGTH / 7.3})
     log = engagement.read_log(frame, calendar=engagement.read_calendar(events, end="end"))
     assert np.exp(shifts_of(log).max()) == pytest.approx(1.5, abs=0.2)
+
+
+def test_an_event_multiplies_the_chance_of_a_purchase_and_not_its_odds():
+    scaler = Scaler.fit(engagement.example_live_log(20), engagement.Spec())
+    record, lift = np.array([[-1.0, 0.0, 0.5]]), np.array([[2.0, 0.5, 2.0]])
+    usual = np.log(scaler.gain[0] - 1)
+    shift = hurdle_shifts(np.log(lift), record, scaler.schema, scaler.scales)[:1]
+    np.testing.assert_allclose(expit(usual + shift), lift * expit(usual + record), rtol=1e-5)

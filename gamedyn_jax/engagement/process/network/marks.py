@@ -75,7 +75,10 @@ def hurdle_shifts(
 ) -> Float[Array, "logits lanes"]:
     """What outside events and the player's record add to the hurdles of the sparse marks."""
     sparse = np.array([mark.sparse for mark in schema.marks], bool)
-    shifts = propensities + (sparse * scales.gain)[:, None] * boost
+    # This multiplies the chance, not the odds, of a player who has the odds of their record.
+    odds = (scales.gain - 1)[:, None] * jnp.exp(propensities)
+    raised = boost - jnp.log(jnp.maximum(1 - odds * jnp.expm1(boost), 0.05))
+    shifts = propensities + jnp.where(sparse[:, None], raised, 0)
     both = jnp.stack([shifts, jnp.zeros_like(shifts)], 1).reshape(-1, boost.shape[1])
     return jnp.pad(both, ((0, len(schema.labels)), (0, 0)))
 
