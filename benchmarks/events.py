@@ -97,7 +97,6 @@ def what_if(run: argparse.Namespace) -> None:
             state = replace(state, calendar=own.calendar)
             found = remeasured(model, own).what_if(state, None, "4D", 64, seed).totals
             rows += [(name, x.quantity, x.low <= 0 <= x.high) for x in found.itertuples()]
-        print(name, np.mean([row[2] for row in rows if row[0] == name]), flush=True)
     table = pd.DataFrame(rows, columns=["log", "quantity", "holds_zero"])
     show("what_if on made-up calendars", table.groupby(["log", "quantity"], sort=False).mean())
     print(f"All: {table.holds_zero.mean():.3f}")
@@ -116,17 +115,6 @@ def ahead(run: argparse.Namespace) -> None:
         past = model.calendar_effects(log).set_index("quantity")
         table = found[["change", "low", "high"]].div(found.baseline, axis=0)
         show(name, table.assign(past=-past.change / (past.baseline + past.during)))
-
-
-def matches(run: argparse.Namespace) -> None:
-    """Cancelling the example's matches, which are instants with marks."""
-    rows = []
-    for seed in range(run.repeats // 10):
-        log, truth = engagement.example_log(seed=seed), engagement.example_match_effect(seed=seed)
-        model = engagement.fit(log, epochs=1, progress=False)
-        found = model.what_if(model.state(log), None, paths=64).totals
-        rows.append(found.assign(seed=seed, truth=truth.change, true_baseline=truth.baseline))
-    show("what_if on the example", pd.concat(rows).set_index(["quantity", "seed"]).sort_index())
 
 
 def judged(case: str, found: pd.DataFrame, truths: dict[str, float], size: float) -> Rows:
@@ -258,7 +246,6 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "placebo": placebo,
     "what_if": what_if,
     "ahead": ahead,
-    "matches": matches,
     "planted": planted,
     "game": game,
     "choice": choice,
