@@ -54,9 +54,11 @@ def _transactions(past: Log, span: float) -> np.ndarray:
             ParetoNBDFitter().fit(repeats, recency, age, initial_params=np.full(4, start))
             for start in (0.1, 0.5, 1.0)
         ]
-    fitter = min(fits, key=lambda fit: fit._negative_log_likelihood_)
-    expected = fitter.conditional_expected_number_of_purchases_up_to_time
-    return expected(span / DAY, repeats, recency, age)
+        fits.sort(key=lambda fit: fit._negative_log_likelihood_)
+        arguments = span / DAY, repeats, recency, age
+        found = [fit.conditional_expected_number_of_purchases_up_to_time(*arguments) for fit in fits]
+    # At extreme parameters the expectation is lost to rounding for a few customers.
+    return pd.DataFrame(found).bfill().iloc[0].fillna(0).to_numpy()
 
 
 def boosted_trees(

@@ -56,6 +56,7 @@ def forecast(
     mean, squares = np.average(ahead, 0, weight), np.average(np.square(errors), 0, weight)
     if len(history) < WEEK:
         return mean, np.array([0.1, 0.02])
-    noise = np.nanmean(squares[:, 0]) - 1 / (1 + plain.iloc[-4 * WEEK :].mean())
-    walk = (np.nanmean(squares) - np.nanmean(squares[:, 0]) / 2) / _AHEAD
-    return mean * weekdays[index.astype(int) % WEEK], np.maximum([noise / 2, walk], 0)
+    next_period, later_on = np.nanmean(squares[:, 0]), np.nanmean(squares)
+    noise = next_period - 1 / (1 + plain.iloc[-4 * WEEK :].mean())
+    walk = max(later_on - next_period, next_period / 10) / _AHEAD
+    return mean * weekdays[index.astype(int) % WEEK], np.maximum([noise, walk], 0)

@@ -13,7 +13,7 @@ from gamedyn_jax.engagement.engine.scaling import Scaler
 
 AHEAD = 14
 """Past forecasts are of the total discounted over this many periods."""
-MEMORY = 90.0
+MEMORY = 60.0
 """A period counts less by a factor of e for every so many that have passed since."""
 _LAG = AHEAD // 2
 """The level at a forecast's start is as uncertain as if it had last been seen so long before."""
