@@ -15,8 +15,10 @@ AHEAD = 14
 """Past forecasts are of the total discounted over this many periods."""
 MEMORY = 60.0
 """A period counts less by a factor of e for every so many that have passed since."""
-_LAG = AHEAD // 2
+_LAG = AHEAD
 """The level at a forecast's start is as uncertain as if it had last been seen so long before."""
+_IN_SAMPLE = 2.5
+"""A chain is fitted to the very stretches that it is judged on, and so takes up most of a walk."""
 _WIDEST = 0.8
 """The walk's standard deviation levels off here, where a few paths would hold the whole mean."""
 
@@ -48,7 +50,7 @@ def of_forecasts(forecasts: np.ndarray, period: np.ndarray, weight: np.ndarray) 
         errors = np.log((total(weight * actual) + 1) / size) ** 2 - sampling
         trust = size * np.exp(np.arange(len(size)) / MEMORY - len(size) / MEMORY)
         variances.append([np.average(x, weights=trust) for x in (errors, chance)])
-    walk = _walk(variances[1][0], variances[1][1], -first)
+    walk = _IN_SAMPLE * _walk(variances[1][0], variances[1][1], -first)
     return np.array([max(variances[0][0], 0), walk])
 
 
