@@ -175,7 +175,8 @@ class Oracle:
             ]
             if self.paced:
                 room = np.clip((np.append(self.closes, np.inf)[i + 1] - t) / 24, 1e-3, 3)
-                when += [np.log(room) / 2, [np.log(self.owed[i])], [self.owed[i] > 1]]
+                crowd, today = np.log([*self.owed, 1][i + 1]), self.owed[i] > 1
+                when += [np.log(room) / 2, [crowd, crowd * today, today]]
             context = np.tanh(context + dense(self.w["arrival"], np.concatenate(when)))
         for k, value in enumerate(values):
             x = [*(context if self.spec.summaries else [])]

@@ -109,7 +109,7 @@ def _draws(
         # Here `owed` is the mean number of later activities, from which a geometric one is drawn.
         later = jnp.floor(jnp.log(uniforms[0, 0] * _DRAWS**0.5 % 1) / -jnp.log1p(1 / pacing.owed))
         room = pacing.left - row.length + scales.period * (later == 0)
-        pacing = pacing._replace(owed=1 + later, room=room)
+        pacing = pacing._replace(owed=1 + later, room=room, after=jnp.maximum(later, 1))
     inputs = network.mark_inputs(memory, prediction, likelihood.ending(row, scales), pacing, scales)
     limits = jnp.zeros(uniforms.shape[-1]), most_ticks(pacing, spec, schema, scales)
     values = network.marks.draw(uniforms, *inputs, limits, network.scaled(pacing, scales))

@@ -86,6 +86,7 @@ class _Plan(NamedTuple):
     closes: np.ndarray
     owed: np.ndarray
     room: np.ndarray
+    after: np.ndarray
     boost: np.ndarray
 
 
@@ -98,9 +99,12 @@ def _plan(log: Log, scaler: Scaler) -> _Plan:
     ends = np.flatnonzero(last | (np.diff(period, append=0) != 0))
     owed = np.repeat(ends, np.diff(ends, prepend=-1)) - np.arange(len(log)) + 1
     room = np.where(last, np.inf, np.roll(closes, -1) - scaler.grid - log.start)
+    after = np.where(last, 0, np.roll(owed, -1))
     group, shifts = scaler.shifts(log, index)
     boost = (shifts[1:] - shifts[:1]).astype(real())[:, group[owner], place]
-    rest = devices.pad((closes, owed.astype(real()), room, boost), len(log) + 1)
+    rest = devices.pad(
+        (closes, owed.astype(real()), room, after.astype(real()), boost), len(log) + 1
+    )
     return _Plan(np.append(edges[place], np.inf), *rest)
 
 
@@ -183,6 +187,7 @@ def stream(
             plan.owed[awaited],
             span(left * (scored | (length > 0))),
             span(plan.room[awaited]),
+            plan.after[awaited],
             plan.boost[:, activity],
         )
     rows = Row(

@@ -63,7 +63,13 @@ def _per_activity(
         quick = scales.shortest * (1 + within * period / (earlier + 1e-9) / scales.shortest) ** wait
         silence = jnp.where(earlier > 0, quick, (pause - 1 + within + wait / 2) * period)
         room = (1 - within + pause * (later == 0)) * period
-        pacing = Pacing(1 + later, none, room, jnp.zeros((len(schema.marks), len(size))))
+        pacing = Pacing(
+            1 + later,
+            none,
+            room,
+            jnp.where(later > 0, later, size),
+            jnp.zeros((len(schema.marks), len(size))),
+        )
         at = Moment(silence, silence, day + within * period / scales.week)
         given = network.mark_inputs(memory, prediction, at, pacing, scales)
         longest = marks.most_ticks(pacing, spec, schema, scales)

@@ -118,6 +118,8 @@ class Pacing(NamedTuple):
     """The time until that period ends, from where the wait begins; zero if there is no wait."""
     room: Float[Tensor, " lanes"]
     """The time from its start to the last moment at which the one after it may start."""
+    after: Float[Tensor, " lanes"]
+    """How many must start within that room; zero if none is to come."""
     boost: Float[Tensor, "marks lanes"]
     """The log of what outside events multiply each mark's mean by."""
 

@@ -42,6 +42,7 @@ from gamedyn_jax.engagement.process.thinning import CANDIDATES, Window, over_arm
 _ROUNDS = 64
 _PATIENCE = 200
 """A path is also cut short after this many rounds for each activity that it may have."""
+_COUNT = (1 << COUNT_BITS) - 1
 _SLIVER = 1e-4
 """Activities that find less than this share of their period free are put off to the next."""
 
@@ -246,7 +247,7 @@ def _next_due(lanes: Lanes, queue: Queue, world: World, scales: Scales) -> Due:
     take = (entry < NONE) & ((owed == 0) | (entry >> COUNT_BITS <= period))
     return Due(
         jnp.where(take, jnp.maximum(entry >> COUNT_BITS, period), period),
-        owed + jnp.where(take, entry & (1 << COUNT_BITS) - 1, 0),
+        owed + jnp.where(take, entry & _COUNT, 0),
         jnp.where(take, entry_from((entry >> COUNT_BITS) + 1), entry),
     )
 
@@ -262,6 +263,7 @@ def _pacing(lanes: Lanes, scenario: Array, world: World, scales: Scales) -> Paci
     closes = _edge(lanes, period + 1, world)
     following = jnp.where(entry < NONE, _edge(lanes, (entry >> COUNT_BITS) + 1, world), jnp.inf)
     following = jnp.where(owed > ~running, closes, following)
+    after = jnp.where(owed > ~running, owed - ~running, (entry < NONE) * (entry & _COUNT))
     owed = jnp.where(running, 1 + owed * (period == 0), owed).astype(time.dtype)
     cell = (lanes.arm.variant * world.scenarios + scenario) * world.periods
     cell += to_arms(lanes.span.period, arms) + period * ~running
@@ -269,7 +271,7 @@ def _pacing(lanes: Lanes, scenario: Array, world: World, scales: Scales) -> Paci
     rest_of_tick = jnp.where(grid > 0, grid - (lanes.arm.silence - elapsed) % grid, 0)
     room = jnp.maximum(following - time + elapsed - rest_of_tick, 0)
     left = jnp.maximum(closes - time, _SLIVER * scales.period)
-    return Pacing(owed, left, room, world.boosts[:, cell])
+    return Pacing(owed, left, room, after.astype(time.dtype), world.boosts[:, cell])
 
 
 def _enter(lanes: Lanes, scenario: Array, world: World, network: Network, scales: Scales) -> Lanes:

@@ -67,7 +67,7 @@ class Network(nnx.Module):
         self.marks = marks.Marks(spec, schema)
         if spec.summaries:
             self.context = Dense(spec.hidden + summaries.width(schema) + schema.traits, spec.hidden)
-            when = 2 + 2 * len(schema.harmonics) + 3 * self.fits_sessions
+            when = 2 + 2 * len(schema.harmonics) + 4 * self.fits_sessions
             self.arrival = Dense(when, spec.hidden, use_bias=False)
         # The marks' heads hold their own biases, and read the context when there is one.
         direct = len(schema.behaviours) if spec.attention == "none" else 1
@@ -130,9 +130,8 @@ class Network(nnx.Module):
         when.append(waves(at.phase, self.schema.harmonics))
         if pacing is not None and self.fits_sessions:
             room = jnp.log(jnp.clip(pacing.room / scales.period, 1e-3, LOOK_AHEAD))
-            when.append(
-                jnp.stack([room / 2, jnp.log(jnp.maximum(pacing.owed, 1)), pacing.owed > 1])
-            )
+            crowd = jnp.log(jnp.maximum(pacing.after, 1))
+            when.append(jnp.stack([room / 2, crowd, crowd * (pacing.owed > 1), pacing.owed > 1]))
         return logits, jnp.tanh(prediction.context + self.arrival(jnp.concatenate(when)))
 
     def scaled(self, pacing: Pacing | None, scales: Scales) -> Scales:
