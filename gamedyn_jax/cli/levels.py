@@ -107,7 +107,7 @@ def run_levels(panel: Panel, out: Path | None, **fitting: Any) -> None:
     show("Player classes, with each player in their likeliest", classes)
     parameters = tables["summary"].dropna(axis="columns", how="all")
     show("Parameters, 90% intervals", parameters[~parameters["parameter"].str.contains(r"\[\d")])
-    show("Share of players who complete each level", tables["survival"])
+    show("Share of players who complete each level", tables["survival"][:: panel.levels // 31 + 1])
     best = review.head().dropna(axis="columns", how="all").filter(regex="^(?!quit_rate|quit$)")
     show("The levels that easing would gain the most from, in levels per player", best)
     if model.record.players_in_warmup:

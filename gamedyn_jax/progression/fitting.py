@@ -17,7 +17,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_choice, check_number
 from gamedyn_jax.core.sharding import Devices, Workers
 from gamedyn_jax.progression.data.cohorts import after_warmup
-from gamedyn_jax.progression.data.packing import decision_counts, evidence, spec_for
+from gamedyn_jax.progression.data.packing import decision_counts, evidence, measured, spec_for
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference import diagnostics
 from gamedyn_jax.progression.inference.estimate import ConvergenceWarning, Record, fingerprint
@@ -80,6 +80,7 @@ def fit(
         check_number("max_draws", max_draws, 8, 10**6, whole=True),
         check_number("max_seconds", max_seconds, 1e-3, math.inf),
     )
+    scheduled, panel = panel.points is not None, measured(panel, spec.weighs_effort)
     points, steps = panel.schedule(), panel.levels - spec.warmup
     chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
     record = Record(
@@ -98,7 +99,6 @@ def fit(
     }
     identity |= {"priors": record.priors, "chains": budget.chains}
     run = Run(seed, budget, Checkpoint(checkpoint, "progression", identity, workers), progress)
-    scheduled, panel = panel.points is not None, replace(panel, points=points)
     # Classes may trade places unless a prior tells them apart.
     alike = all(name not in spec.names or _same_for_all(p) for name, p in chosen.items())
     try:
@@ -126,7 +126,7 @@ def fit(
         warnings.warn(record.problem, ConvergenceWarning, stacklevel=2)
     spread = jax.device_get(prior_spread(chosen, spec, steps))
     point = jax.tree.map(lambda value: value.astype(float), point)
-    return Model(spec, point, draws, spread, points, scheduled, record)
+    return Model(spec, point, draws, spread, points, scheduled, record, panel.spreads)
 
 
 def _check_request(panel: Panel, spec: Spec, method: str, workers: Workers) -> None:

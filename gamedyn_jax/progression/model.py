@@ -88,7 +88,7 @@ class Model(Estimate):
 
     def log_likelihood(self, panel: Panel) -> pd.DataFrame:
         """player, decisions, log_likelihood, at `parameters`."""
-        terms = log_likelihood(self.parameters, panel, self.spec, self.points_for(panel))
+        terms = log_likelihood(self.parameters, self.read(panel), self.spec)
         frame = {"player": panel.players, "decisions": decision_counts(panel, self.spec)}
         return self._marked(pd.DataFrame(frame | {"log_likelihood": np.asarray(terms, float)}))
 
@@ -196,7 +196,8 @@ class Model(Estimate):
     def level_review(self, panel: Panel, pass_rate: float | None = None) -> pd.DataFrame:
         """A row per level, ranked by what easing it alone to `pass_rate` would gain.
 
-        By default that is the pass rate of the game's typical level. Easier levels are left alone.
+        By default that is the pass rate of the game's typical level, or a quarter of the way from
+        the level's own to 1 if that is more. A level above a given `pass_rate` is left alone.
 
         Returns:
             `level`, the players who `reached` it, and its `pass_rate`: wins over attempts.
@@ -270,7 +271,8 @@ class Model(Estimate):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with every setting and no player's data; `gamedyn_jax.load` reads it."""
-        arrays = {} if self.points is None else {"points": self.points}
+        by_level = {"points": self.points, "spreads": self.spreads}
+        arrays = {name: values for name, values in by_level.items() if values is not None}
         for group in GROUPS:
             fields = getattr(self, group) or Parameters()
             arrays |= {f"{group}.{name}": value for name, value in fields.present().items()}
@@ -291,6 +293,7 @@ class Model(Estimate):
                 Spec(**{"effort_effects": False, "attempts": False} | settings["spec"]),
                 **{name: group(name) for name in GROUPS},
                 points=arrays.get("points"),
+                spreads=arrays.get("spreads"),
                 scheduled=settings["scheduled"],
                 record=Record(**settings["record"]),
             )

@@ -28,7 +28,9 @@ def plot_backtest(
     for place, (_, window) in enumerate(rows.groupby("cutoff")):
         methods, hidden = dict(list(window.groupby("method"))), "_" * bool(place)
         own, x = methods["model"], drawing.times(methods["model"]["day"])
-        drawing.band(ax, x, own["forecast"], own["low"], own["high"], f"{hidden}model", color=BLUE)
+        drawing.band(
+            ax, x, own["forecast"], own["low"], own["high"], label=f"{hidden}model", color=BLUE
+        )
         for index, name in enumerate(("cohort curve", "last week"), 1):
             if name in methods:
                 look = drawing.style(index)

@@ -68,7 +68,7 @@ def time_axis(ax: Axes, values: np.ndarray) -> str:
     return ""
 
 
-def band(ax: Axes, x: Any, centre: Any, low: Any, high: Any, label: str, **look: Any) -> None:
+def band(ax: Axes, x: Any, centre: Any, low: Any, high: Any, *, label: str, **look: Any) -> None:
     """A line inside its interval; for a single point, a dot on a bar."""
     if len(x) == 1:
         ax.vlines(x, low, high, color=look["color"], alpha=0.3, linewidth=8)

@@ -66,7 +66,7 @@ def plot_forecast(
     level, theirs = LEVEL, None
     if isinstance(forecast, Forecast):
         level, theirs = forecast.level, forecast.newcomers
-    drawing.band(ax, x, *fan, f"forecast, {100 * level:g}% interval", color=BLUE)
+    drawing.band(ax, x, *fan, label=f"forecast, {100 * level:g}% interval", color=BLUE)
     if theirs is not None and quantity != "new_players" and theirs[quantity].any():
         ax.plot(x, theirs[quantity], "--", color=GREEN, linewidth=1, label="from newcomers")
     for frame, label, colour, line in ((history, "before", GREY, "-"), (actual, "actual", INK, "")):
@@ -85,7 +85,7 @@ def plot_what_if(what_if: WhatIf, quantity: str = "activities", ax: Axes | None 
     ax, daily = drawing.axes(ax), what_if.daily[what_if.daily["quantity"] == quantity]
     x = drawing.times(daily["day"])
     ax.axhline(0, color=GREY, linewidth=0.8)
-    drawing.band(ax, x, daily["change"], daily["low"], daily["high"], "change", color=BLUE)
+    drawing.band(ax, x, daily["change"], daily["low"], daily["high"], label="change", color=BLUE)
     return drawing.finish(ax, drawing.time_axis(ax, x), f"change in {quantity}")
 
 

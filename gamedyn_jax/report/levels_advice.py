@@ -5,15 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gamedyn_jax.report.page import Card, share
+from gamedyn_jax.report.page import Card, listed, share
 
 FEWEST, MOST = 3, 5
 ENOUGH = 20
 """Players, for a level's figures to be more than noise."""
-_STANDS_OUT = 2.5
-"""Standard errors by which a level must lose more players than its neighbours."""
+_STANDS_OUT = 3
+"""Standard errors by which a level must lose more than its neighbours, besides twice as many."""
 _WORTH = 0.01
 """The least gain, as a share of the levels that players complete, that is worth a change."""
+_MAINLY, _PARTLY = 0.5, 0.3
+"""Shares of a level's quitters from which its difficulty is the main cause, and one cause."""
+_ORDINARY = "loses many, but does not stand out"
 
 
 def well_known(review: pd.DataFrame) -> pd.DataFrame:
@@ -30,7 +33,8 @@ def levels_that_matter(review: pd.DataFrame, baseline: float) -> pd.DataFrame:
     expected = known["reached"] * known["quit_rate_nearby"]
     known = known.assign(
         excess=known["quit"] - expected,
-        stands_out=known["quit"] - expected > _STANDS_OUT * np.sqrt(expected + 1),
+        stands_out=known["quit"] - expected
+        > np.maximum(_STANDS_OUT * np.sqrt(expected + 1), expected),
         worth=(known["low"] > 0) & (known["gain_if_eased"] >= _WORTH * baseline),
     )
     easing = known[known["worth"]].nlargest(MOST, "gain_if_eased").index
@@ -54,32 +58,66 @@ def _lost(row: Any) -> str:
     return f"{text}, against {share(row.quit_rate_nearby)} on the levels around it."
 
 
+def _blame(row: Any, typical: float) -> float:
+    """The share of a level's quitters who are lost because it is harder than the typical one."""
+    return row.lost_to_difficulty / row.quit * (row.pass_rate < typical)
+
+
+def verdict(chosen: pd.DataFrame, typical: float | None) -> str:
+    """The levels that matter, in a sentence or two. `typical` is a pass rate, if there are any."""
+
+    def named(levels: list[int], one: str, several: str) -> str:
+        if len(levels) > 1:
+            return f" Levels {listed(levels)} {several}."
+        return f" Level {levels[0]} {one}." if levels else ""
+
+    rows = list(chosen.query("stands_out or worth").itertuples())
+    hard = [row.level for row in rows if typical and _blame(row, typical) >= _PARTLY]
+    other = [row.level for row in rows if row.stands_out and row.level not in hard]
+    why = ", for another reason" * bool(hard) or ", but not by being hard" * bool(typical)
+    return named(hard, "loses players by being hard", "lose players by being hard") + named(
+        other, f"loses more than its neighbours{why}", f"lose more than their neighbours{why}"
+    )
+
+
 def attempts_card(row: Any, typical: float) -> Card:
     """One level of a game of attempts, whose typical level has that pass rate."""
-    part = row.lost_to_difficulty / row.quit
-    if part >= 0.5:
+    blame = _blame(row, typical)
+    if blame >= _MAINLY:
         title, cause = "too hard", "Difficulty is the main cause."
-    elif part >= 0.2:
+    elif blame >= _PARTLY:
         title, cause = "partly too hard", "Difficulty is part of the cause."
-    elif row.stands_out:
-        title, cause = "loses players, but not by being hard", "Difficulty is not the cause."
     else:
-        title, cause = "loses many, like its neighbours", "Difficulty is not the cause."
-    cause += f" {row.quit_after_loss:,} quit after a loss, and {row.quit_untried:,} never tried it."
+        title = "loses players, but not by being hard" if row.stands_out else _ORDINARY
+        cause = "Difficulty is not the cause" + (
+            ": it is no harder than the typical level." if row.pass_rate >= typical else "."
+        )
+    if row.quit_untried:
+        cause += f" {row.quit_after_loss:,} quit after a loss; {row.quit_untried:,} never tried it."
+    else:
+        cause += " All who quit did so after a loss."
+    steps = []
     if row.eased_to > row.pass_rate:
-        action = (
+        steps.append(
             f"Easing it to a pass rate of {share(row.eased_to)} would keep about "
             f"{row.lost_to_difficulty:,.0f} of them, and gain "
             f"{gain(row.gain_if_eased, row.low, row.high)}."
         )
-    else:
-        action = "It is no harder than the typical level, so there is no difficulty to take out."
-    if part < 0.5 and row.quit_untried > row.quit_after_loss - row.lost_to_difficulty:
-        action += " Look at what comes just before it: a paywall, a download, a chapter's end."
-    elif part < 0.5:
-        action += " Look at why a loss ends the game here: a crash, unclear rules, a long wait."
-    passing = f"{share(row.pass_rate)} of attempts win; {share(typical)} on the typical level."
-    facts = {"Players lost": _lost(row), "Pass rate": passing, "Cause": cause, "What to do": action}
+    if not (row.stands_out or row.worth):
+        title = _ORDINARY
+    elif blame < _MAINLY:
+        advice = (
+            "what comes just before it: a paywall, a download, a chapter's end"
+            if row.quit_untried > row.quit_after_loss - row.lost_to_difficulty
+            else "why a loss ends the game here: a crash, unclear rules, a long wait"
+        )
+        steps.insert(len(steps) * (blame >= _PARTLY), f"Look at {advice}.")
+    facts = {"Players lost": _lost(row)}
+    if np.isfinite(row.pass_rate):
+        facts["Pass rate"] = (
+            f"{share(row.pass_rate)} of attempts win; {share(typical)} on the typical level."
+        )
+    facts |= {"Cause": cause, "What to do": " ".join(steps)}
     return Card(f"Level {row.level}: {title}", facts)
 
 
@@ -102,7 +140,5 @@ def effort_card(row: Any, operations: pd.Series) -> Card:
         facts["What to do"] = (
             f"Making it a quarter shorter would give {gain(row.gain_if_eased, row.low, row.high)}."
         ) + " Look for another reason: a bug, a paywall, a place to stop." * (not row.worth)
-    title = (
-        "loses more than its neighbours" if row.stands_out else "loses many, like its neighbours"
-    )
+    title = "loses more than its neighbours" if row.stands_out else _ORDINARY
     return Card(f"Level {row.level}: {title}", facts)

@@ -53,11 +53,14 @@ class _Report:
         self.warmup, self.attempts = model.spec.warmup, bool(model.spec.attempts)
         self.survival, self.sample = model.survival(panel), panel
         self.misses = (self.survival["predicted"] - self.survival["observed"]).fillna(0)
+        self.baseline = self.warmup + self.survival["predicted"].sum()
+        self.chosen = levels_advice.levels_that_matter(review, self.baseline)
+        self.typical = typical_pass_rate(attempt_table(panel)) if self.attempts else None
         modelled = np.flatnonzero(panel.completed >= self.warmup)
         chosen = modelled[page.sample(panel.completed[modelled], **_SAMPLE)]
         shared = all(np.ndim(value) == 1 for value in model.parameters.present().values())
         if shared and len(chosen) < len(modelled):
-            self.sample = replace(panel.select(chosen), points=model.points_for(panel))
+            self.sample = model.read(panel).select(chosen)
 
     def headline(self) -> str:
         panel = self.panel
@@ -70,9 +73,10 @@ class _Report:
         if panel.quit.any():
             level = int(np.quantile(panel.completed[panel.quit], 0.5, method="inverted_cdf")) + 1
             text += f" Half of those who quit were gone by level {level:,}."
-        return text
+        # Where the model is in doubt, the page says so before it names causes.
+        return text if self._doubts() else text + levels_advice.verdict(self.chosen, self.typical)
 
-    def cautions(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         found = []
         if problem := self.model.record.problem:
             found.append(f"The fit has not converged, so do not rely on its figures. {problem}")
@@ -89,19 +93,27 @@ class _Report:
                 f"Only {quits:,} players quit{' after the warm-up' * bool(self.warmup)}, which is "
                 "little to learn from. Treat every figure as rough."
             )
-        if self.panel.cleaning.get("levels counted from 0"):
+        return found
+
+    def cautions(self) -> list[str]:
+        found, cleaning = self._doubts(), self.panel.cleaning
+        replays = cleaning.get("replayed levels summed", 0) / max(len(self.panel), 1)
+        if self.attempts and replays > 0.02:
+            found.append(
+                f"{share(replays)} of completed levels were won more than once. Losses on replays "
+                "count as if they came before the first win, so leave replays out of the table."
+            )
+        if cleaning.get("levels counted from 0"):
             found.append("The table counts levels from 0. Its level 0 is level 1 on this page.")
         return found
 
     def levels(self) -> Section:
-        baseline = self.warmup + self.survival["predicted"].sum()
-        chosen = levels_advice.levels_that_matter(self.review, baseline)
+        baseline, chosen, typical = self.baseline, self.chosen, self.typical
         known, marked = levels_advice.well_known(self.review), list(chosen["level"])
         shown = f"on levels that {known['reached'].min():,} or more reached"
         losses = partial(progression_plots.plot_level_review, known, marked)
         pictures = [Picture(losses, f"Who quit, {shown}.")]
-        if self.attempts:
-            typical = typical_pass_rate(attempt_table(self.panel))
+        if typical:
             cards = [levels_advice.attempts_card(row, typical) for row in chosen.itertuples()]
             rates = partial(progression_plots.plot_pass_rates, known, marked)
             pictures.append(Picture(rates, f"The share of attempts that win, {shown}."))
@@ -122,7 +134,11 @@ class _Report:
             " They are the model's predictions, not the results of experiments: try a change on a "
             "random part of your players first."
         )
-        parts: list[Any] = [*cards, text] if cards else ["Too few players quit to name a level."]
+        most = self.review.sort_values("level").nlargest(3, "quit").query("quit > 0")
+        counts = [f"{row.quit:,} at level {row.level}" for row in most.itertuples()]
+        parts: list[Any] = ["Too few players quit to name a level."]
+        if cards:
+            parts = [*cards, f"In plain numbers, the most quit here: {page.listed(counts)}.", text]
         return Section("The levels that matter", [*parts, pictures])
 
     def ideas(self, design: Design | Easing | None) -> Section:
@@ -264,7 +280,7 @@ def _class_card(
         "leave early" if reach < 0.85 else "go far" if reach > 1.15 else "go about as far as most"
     )
     facts["Progress"] = (
-        f"{rate(completed):,.1f} levels completed on average; {share(rate(panel.finished))} "
+        f"{rate(completed):,.1f} levels each so far, on average; {share(rate(panel.finished))} "
         "finished the game."
     )
     if attempts:

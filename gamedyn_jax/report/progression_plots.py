@@ -100,7 +100,7 @@ def plot_survival(survival: pd.DataFrame, ax: Axes | None = None) -> Axes:
     drawing.columns(survival, ["level", "observed", "predicted", "low", "high"], "model.survival")
     ax, level = drawing.axes(ax), survival["level"]
     fan = survival["predicted"], survival["low"], survival["high"]
-    drawing.band(ax, level, *fan, "predicted, 90% range", color=BLUE)
+    drawing.band(ax, level, *fan, label="predicted, 90% range", color=BLUE)
     size = 4 if len(survival) < 60 else 1.5
     ax.plot(level, survival["observed"], "o", color=INK, markersize=size, label="observed")
     ax.set_ylim(0, 1.03)
@@ -115,7 +115,7 @@ def plot_class_survival(survival: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = drawing.axes(ax)
     for index, (name, own) in enumerate(survival.groupby("class")):
         fan = own["predicted"], own["low"], own["high"]
-        drawing.band(ax, own["level"], *fan, f"class {name}", **drawing.style(index))
+        drawing.band(ax, own["level"], *fan, label=f"class {name}", **drawing.style(index))
     ax.set_ylim(0, 1.03)
     drawing.percent(ax.yaxis)
     return drawing.finish(ax, "level", "complete the level", survival)

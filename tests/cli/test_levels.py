@@ -50,6 +50,8 @@ def test_a_table_of_attempts_gives_a_page_that_agrees_with_its_review(run, home)
         f"{wall.gain_if_eased:+.2f} levels per player (90% interval {wall.low:+.2f} to ",
     ):
         assert phrase in text
+    assert "Level 12 loses players by being hard. Level 20 loses more than its neighbours" in text
+    assert f"{review.gain_if_eased[20]:+.2f} levels per player" in text
     assert "misses the observed" not in text
 
 

@@ -12,8 +12,10 @@ import pytest
 import gamedyn_jax
 from gamedyn_jax import FitError, InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, ConvergenceWarning, Spec, fit
+from gamedyn_jax.progression.data.packing import spec_for
 from gamedyn_jax.progression.inference import mode, sampling
 from gamedyn_jax.progression.inference.target import log_density
+from gamedyn_jax.progression.process.solver import tastes_of
 from tests.progression import oracle
 
 PLAIN = Spec(level_effects=False)
@@ -106,6 +108,19 @@ def test_level_effects_find_a_choke_point():
     table = model.summary().set_index("parameter").filter(like="level_effects", axis=0)
     assert table["mean"].idxmin() == "level_effects[7]"
     assert table["mean"].min() == pytest.approx(-0.85, abs=0.3)
+
+
+def test_without_a_schedule_classes_decide_alike(level_panel):
+    panel = replace(level_panel, points=None)
+    spec = spec_for(panel, None)
+    assert spec.shared_tastes and not spec_for(level_panel, None).shared_tastes
+    density = progression.log_density(panel)
+    found = jax.device_get(density.parameters(density.position + np.arange(40) / 1000))
+    assert found.gain[0] == found.gain[1] and found.variance[0] != found.variance[1]
+    tastes = tastes_of(found, spec)
+    assert all(np.ptp(np.asarray(value)) == 0 for value in tastes.values())
+    with pytest.raises(InputError, match="shared_tastes=False"):
+        fit(panel, priors={"optimism": dist.Normal(np.zeros(2), 1)})
 
 
 def test_an_unconverged_fit_says_so_and_resumes_to_the_same_draws(

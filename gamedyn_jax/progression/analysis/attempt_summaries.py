@@ -56,7 +56,7 @@ def _quitting(
 
 def attempt_decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     """Each attempt that a decision followed, and the probability of another, given the past."""
-    estimate.points_for(panel)
+    estimate.check(panel)
     draws = estimate.typical(estimate.affordable_draws(panel, DRAWS))
     tables = [jax.device_get(_events(draw, estimate.spec)) for draw in draws]
     frames = []
@@ -90,7 +90,7 @@ def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
 
 def mean_memberships(estimate: Estimate, panel: Panel) -> np.ndarray:
     """Eq. 24: `(classes, players)` probabilities."""
-    estimate.points_for(panel)
+    estimate.check(panel)
     visits, draws = (
         jax.device_put(pack(panel)),
         estimate.typical(estimate.affordable_draws(panel, DRAWS)),
@@ -102,7 +102,7 @@ def mean_memberships(estimate: Estimate, panel: Panel) -> np.ndarray:
 
 def outlook(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     """For each active player, the chance of making no other attempt, and the levels to come."""
-    estimate.points_for(panel)
+    estimate.check(panel)
     waiting = panel.select(panel.active & ~panel.finished)
     index, losses = waiting.completed, np.minimum(waiting.losses.unfinished, MAX_LOSSES)
     draws, visits = estimate.typical(estimate.affordable_draws(waiting, 50)), pack(waiting)
@@ -121,7 +121,7 @@ def outlook(estimate: Estimate, panel: Panel) -> pd.DataFrame:
 
 def _completions(estimate: Estimate, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """`(levels, classes + 1)` shares who complete each level, the last of all players."""
-    estimate.points_for(panel)
+    estimate.check(panel)
 
     def shares(parameters: Parameters) -> np.ndarray:
         levels = np.asarray(journeys.totals(parameters, estimate.spec).levels, float)

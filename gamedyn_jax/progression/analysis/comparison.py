@@ -22,10 +22,10 @@ MAX_PARETO_K = 0.7
 
 def pointwise(estimate: Estimate, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """Each player's log-likelihood at the mode, and `(draws, players)` under the posterior."""
-    points = estimate.points_for(panel)
+    panel = estimate.read(panel)
 
     def terms(parameters: Parameters, spec: Spec = estimate.spec.coarse) -> np.ndarray:
-        return np.asarray(log_likelihood(parameters, panel, spec, points), float)
+        return np.asarray(log_likelihood(parameters, panel, spec), float)
 
     at_mode = terms(estimate.parameters, estimate.spec)
     count = max(estimate.coarse().affordable_draws(panel, 1000, budget=1e9), 50)

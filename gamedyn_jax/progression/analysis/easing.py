@@ -19,6 +19,8 @@ from gamedyn_jax.progression.process.parameters import Parameters
 QUANTITIES = ("levels", "attempts", "operations")
 # The search for the best levels to ease moves pass rates in steps of this size.
 STEP = 0.025
+# The review takes at least this share of its losses from a level, however easy that is.
+LEAST_EASING = 0.25
 
 
 def _as_array(pass_rates: Mapping[int, float], levels: int) -> np.ndarray:
@@ -41,7 +43,7 @@ def _operations_per_attempt(panel: Panel) -> np.ndarray:
 
 def what_if(estimate: Estimate, panel: Panel, pass_rates: Mapping[int, float]) -> pd.DataFrame:
     """Levels, attempts and operations per player, as things are and at other pass rates."""
-    estimate.points_for(panel)
+    estimate.check(panel)
     rates, effort = _as_array(pass_rates, panel.levels), _operations_per_attempt(panel)
 
     def per_player(parameters: Parameters, rates: np.ndarray | None) -> np.ndarray:
@@ -72,11 +74,12 @@ def _ceiling(table: pd.DataFrame, pass_rate: float | None) -> float:
 
 def level_review(estimate: Estimate, panel: Panel, pass_rate: float | None) -> pd.DataFrame:
     """Who quits at each level, and what raising it alone to `pass_rate` gains; the most first."""
-    estimate.points_for(panel)
+    estimate.check(panel)
     table = attempt_table(panel)
-    ceiling = _ceiling(table, pass_rate)
-    harder = (table["pass_rate"] < ceiling).to_numpy()
-    rates = np.where(harder, ceiling, np.nan)
+    now, least = table["pass_rate"].to_numpy(), LEAST_EASING * (pass_rate is None)
+    eased_to = np.maximum(now + least * (1 - now), _ceiling(table, pass_rate))
+    harder = now < eased_to
+    rates = np.where(harder, eased_to, np.nan)
 
     def gains(parameters: Parameters) -> np.ndarray:
         found = journeys.gains(parameters, estimate.spec, rates)
@@ -88,7 +91,7 @@ def level_review(estimate: Estimate, panel: Panel, pass_rate: float | None) -> p
         lost_to_difficulty=kept.clip(max=1) * table["quit_after_loss"],
         gain_if_eased=gain,
         **interval(draws[:, 0].clip(0), gain),
-        eased_to=np.where(harder, ceiling, table["pass_rate"]),
+        eased_to=eased_to,
     )
     return review_table(panel, review)
 
@@ -151,7 +154,7 @@ def optimize_pass_rates(
     check_choice("objective", objective, QUANTITIES[:2])
     levels = min(check_number("levels", levels, 1, 50, whole=True), panel.levels)
     budget = min(check_number("budget", budget, STEP, np.inf), levels)
-    estimate.points_for(panel)
+    estimate.check(panel)
     table, draws = attempt_table(panel), estimate.typical(8)
     current, ceiling = table["pass_rate"].to_numpy(), _ceiling(table, ceiling)
     rises = STEP * np.arange(int(min(budget, ceiling + STEP) / STEP + 1e-9) + 1)

@@ -33,11 +33,11 @@ def to_datatree(estimate: Estimate, panel: Panel | None, thin: int) -> "xarray.D
             variables[name] = [], value[..., 0]
     pointwise = None
     if panel is not None:
-        points, modelled = estimate.points_for(panel), evidence(panel, spec) > 0
+        panel, modelled = estimate.read(panel), evidence(panel, spec) > 0
 
         def terms(chain: int, draw: int) -> np.ndarray:
             parameters = jax.tree.map(lambda value: value[chain, draw], draws)
-            return np.asarray(log_likelihood(parameters, panel, spec.coarse, points))[modelled]
+            return np.asarray(log_likelihood(parameters, panel, spec.coarse))[modelled]
 
         pointwise = Pointwise(panel.players[modelled], terms, panel.completed[modelled])
     return datatree(variables, coords, pointwise, {"converged": int(not estimate.record.problem)})

@@ -38,7 +38,9 @@ class Simulator:
 
     def __init__(self, estimate: Estimate, panel: Panel, seed: int | list[int]) -> None:
         estimate = self.estimate = estimate.coarse()
-        self.points = estimate.points_for(panel)
+        panel = estimate.read(panel)
+        self.points = panel.schedule()
+        self.spreads = 1.0 if panel.spreads is None else panel.spreads[estimate.spec.warmup :]
         self.lookahead = estimate.lookahead_for(panel)
         self.survivors = after_warmup(panel, estimate.spec, self.points)
         self.steps = panel.levels - estimate.spec.warmup
@@ -49,7 +51,12 @@ class Simulator:
 
     def cohorts(self, count: int) -> list[Cohort]:
         """Fresh batches of paths."""
-        return [new_players(self.survivors, self.steps, self.paths, self.rng) for _ in range(count)]
+        return [
+            new_players(self.survivors, self.steps, self.paths, self.rng)._replace(
+                spreads=self.spreads
+            )
+            for _ in range(count)
+        ]
 
     def run(
         self, parameters: Parameters, cohort: Cohort, points: Any = None, change: float = 0.0
@@ -111,11 +118,8 @@ def class_survival(estimate: Estimate, panel: Panel, seed: int) -> dict[str, np.
 
 def outlook(estimate: Estimate, panel: Panel, seed: int) -> pd.DataFrame:
     """For each active player, the chance of quitting next and the expected levels still to come."""
-    spec, points, lookahead = (
-        estimate.spec.coarse,
-        estimate.points_for(panel),
-        estimate.lookahead_for(panel),
-    )
+    panel = estimate.read(panel)
+    spec, points, lookahead = estimate.spec.coarse, panel.schedule(), estimate.lookahead_for(panel)
     steps, log_points = panel.levels - spec.warmup, np.log(points[spec.warmup :])
     waiting, completed = panel.active & ~panel.finished, panel.completed
     modelled = waiting & (completed >= spec.warmup)
@@ -152,7 +156,7 @@ def _resuming(
 ) -> Iterator[tuple[Cohort, int]]:
     """Batches of paths from where the chosen players stand, and how many of each are real."""
     spec, completed, found = estimate.spec, panel.completed, []
-    for level, players, beliefs in survivors_by_level(panel, spec, estimate.points_for(panel)):
+    for level, players, beliefs in survivors_by_level(panel, spec, panel.schedule()):
         here = chosen[players] & (completed[players] == level)
         found.append([players[here], *(field[here] for field in beliefs)])
     players, *fields = map(np.concatenate, zip(*found, strict=True))

@@ -67,7 +67,7 @@ def _average(estimate: Estimate, panel: Panel, function: Callable[[Parameters], 
 def mean_memberships(estimate: Estimate, panel: Panel) -> np.ndarray:
     """`memberships`, averaged over the posterior."""
     spec, lookahead = estimate.spec, estimate.lookahead_for(panel)
-    data = pack(panel, spec, estimate.points_for(panel))
+    data = pack(estimate.read(panel), spec)
     return _average(
         estimate, panel, lambda draw: memberships(draw, data, spec, lookahead, len(panel.players))
     )
@@ -75,11 +75,8 @@ def mean_memberships(estimate: Estimate, panel: Panel) -> np.ndarray:
 
 def decisions(estimate: Estimate, panel: Panel) -> pd.DataFrame:
     """Each decision's probability of play, with the class inferred from earlier levels only."""
-    spec, points, lookahead = (
-        estimate.spec,
-        estimate.points_for(panel),
-        estimate.lookahead_for(panel),
-    )
+    panel = estimate.read(panel)
+    spec, points, lookahead = estimate.spec, panel.schedule(), estimate.lookahead_for(panel)
     data, counts = pack(panel, spec, points), decision_counts(panel, spec)
     rows = np.argsort(data.player, kind="stable")[: counts.sum()]
     player, played = data.player[rows], data.played[rows]
@@ -138,7 +135,7 @@ def _by_level(
 ) -> pd.DataFrame:
     """Means over the levels that were played, weighted by Eq. 24; levels nobody played drop out."""
     spec, lookahead = estimate.spec, estimate.lookahead_for(panel)
-    data = pack(panel, spec, estimate.points_for(panel))
+    data = pack(estimate.read(panel), spec)
     rows, steps = np.flatnonzero(data.played), panel.levels - spec.warmup
     cell = (np.asarray(data.states.step)[rows] - 1) * spec.classes + np.arange(spec.classes)[
         :, None

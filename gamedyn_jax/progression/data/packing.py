@@ -1,6 +1,7 @@
 """A panel as the arrays that the likelihood reads. Nothing here depends on a parameter."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,9 @@ from gamedyn_jax.progression.process.likelihood import Data, Moments
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.solver import TILE, States
 from gamedyn_jax.progression.process.spec import Spec
+
+# A level's spread is shrunk toward the game's by this many players.
+SPREAD_PLAYERS = 30
 
 
 class Survivors(NamedTuple):
@@ -41,17 +45,39 @@ def check_panel(panel: object, spec: object) -> None:
 
 
 def spec_for(panel: Panel, spec: Spec | None) -> Spec:
-    """The spec under which to fit `panel`, checked: one of attempts if that is open and it can."""
+    """The spec under which to fit `panel`, checked, with what it left open settled."""
     spec = Spec() if spec is None else spec
     if isinstance(panel, Panel) and isinstance(spec, Spec):
         spec = spec.given(attempts=panel.lost is not None)
     check_panel(panel, spec)
-    return spec
+    alike = spec.weighs_effort and panel.points is None and len(set(spec.expectations)) == 1
+    return replace(spec, shared_tastes=True) if alike and spec.shared_tastes is None else spec
+
+
+def measured(panel: Panel, by_spread: bool, points: np.ndarray | None = None) -> Panel:
+    """The panel with `points` or its own schedule, and `by_spread` with its levels' spreads.
+
+    A spread is the mean distance of log operations from their median, over that of all levels. It
+    is a unit only where log efficiency is that distance: where the points are the medians.
+    """
+    schedule = panel.schedule()
+    if points is not None and not np.array_equal(points, schedule):
+        return replace(panel, points=points)
+    if not by_spread or panel.points is not None:
+        return replace(panel, points=schedule)
+    index, distance = panel.level - 1, np.abs(log_efficiency(panel, schedule)) + 1e-9
+    total = np.bincount(index, distance * len(distance) / distance.sum(), panel.levels)
+    players = np.bincount(index, minlength=panel.levels)
+    # Where nearly all need the same operations, the few others are not extreme for that.
+    spreads = np.maximum((total + SPREAD_PLAYERS) / (players + SPREAD_PLAYERS), 1 / 3)
+    return replace(panel, points=schedule, spreads=spreads)
 
 
 def log_efficiency(panel: Panel, points: np.ndarray) -> np.ndarray:
-    """`ln A = ln G - ln O` for each entry of `panel.operations`."""
-    return np.log(points)[panel.level - 1] - np.log(panel.operations)
+    """`ln A = ln G - ln O` for each entry of `panel.operations`, in units of any spreads."""
+    index = panel.level - 1
+    found = np.log(points)[index] - np.log(panel.operations)
+    return found if panel.spreads is None else found / panel.spreads[index]
 
 
 def survivors_by_level(panel: Panel, spec: Spec, points: np.ndarray) -> Iterator[Survivors]:
@@ -84,8 +110,8 @@ def evidence(panel: Panel, spec: Spec) -> np.ndarray:
 
 def efficiency_moments(panel: Panel, spec: Spec, points: np.ndarray) -> Moments:
     """Each player's sufficient statistics for Eq. 4 over the levels after the warm-up."""
-    efficiency = log_efficiency(panel, points)
-    rows = np.flatnonzero(panel.level > spec.warmup)
+    efficiency, level = log_efficiency(panel, points), panel.level
+    rows = np.flatnonzero(level > spec.warmup)
     owner, x, y = panel.owner[rows], efficiency[rows - 1], efficiency[rows]
 
     def total(values: np.ndarray) -> np.ndarray:
@@ -94,7 +120,8 @@ def efficiency_moments(panel: Panel, spec: Spec, points: np.ndarray) -> Moments:
     count = total(np.ones(len(rows)))
     mean_x, mean_y = total(x) / np.maximum(count, 1), total(y) / np.maximum(count, 1)
     x, y = x - mean_x[owner], y - mean_y[owner]
-    return Moments(count, mean_x, mean_y, total(x * x), total(x * y), total(y * y))
+    units = 0 * count if panel.spreads is None else total(np.log(panel.spreads)[level[rows] - 1])
+    return Moments(count, mean_x, mean_y, total(x * x), total(x * y), total(y * y), units)
 
 
 def padded_size(decisions: int) -> int:

@@ -56,6 +56,7 @@ class Panel:
         active: `(players,)` booleans, true for those who have not quit yet.
         cleaning: How often each reading rule applied.
         lost: The attempts that were lost, in a panel that was read with `completed`.
+        spreads: `(levels,)` units of log efficiency, in a panel from `model.read`. None means 1.
     """
 
     players: np.ndarray
@@ -66,6 +67,7 @@ class Panel:
     active: np.ndarray
     cleaning: dict[str, int] = field(default_factory=dict)
     lost: Losses | None = None
+    spreads: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         check_count("levels", self.levels)

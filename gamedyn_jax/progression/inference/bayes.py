@@ -19,7 +19,7 @@ from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.posterior import LogDensity
 from gamedyn_jax.core.sharding import Devices, Workers
 from gamedyn_jax.progression.data import attempt_packing
-from gamedyn_jax.progression.data.packing import check_panel, pack, pad_players, spec_for
+from gamedyn_jax.progression.data.packing import check_panel, measured, pack, pad_players, spec_for
 from gamedyn_jax.progression.data.panel import Panel, checked_points
 from gamedyn_jax.progression.inference import target as targets
 from gamedyn_jax.progression.inference.distributions import with_safe_start
@@ -49,16 +49,16 @@ UNHOPEFUL_START_SHIFTS = START_SHIFTS | {"cost": -20.0}
 _packed: WeakKeyDictionary[Panel, tuple[tuple, Data | Visits]] = WeakKeyDictionary()
 
 
-def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None) -> Data | Visits:
+def _pack_once(panel: Panel, spec: Spec, points: ArrayLike | None, effort: bool) -> Data | Visits:
     """Keep each panel's last packing, as a sampler asks for it again and again."""
     schedule = None if points is None else checked_points(points, panel.levels)
     precision = jax.dtypes.canonicalize_dtype(float)
     key = spec.warmup, spec.belief_weight, precision, None if schedule is None else tuple(schedule)
-    if panel not in _packed or _packed[panel][0] != key:
-        _packed[panel] = (
-            key,
-            attempt_packing.pack(panel) if spec.attempts else pack(panel, spec, schedule),
-        )
+    if panel not in _packed or _packed[panel][0] != (key, effort):
+        if spec.attempts:
+            _packed[panel] = (key, effort), attempt_packing.pack(panel)
+        else:
+            _packed[panel] = (key, effort), pack(measured(panel, effort, schedule), spec)
     return _packed[panel][1]
 
 
@@ -75,7 +75,7 @@ def _by_player(
     if spec.attempts and any(v.ndim == 2 for n, v in parameters.present().items() if n != "share"):
         joint = joint_by_attempt(parameters, *attempt_packing.history(panel), spec, players)
         return joint if function is joint_log_likelihood else jax.nn.logsumexp(joint, axis=1)
-    data = _pack_once(panel, spec, points)
+    data = _pack_once(panel, spec, points, parameters.effort_effects is not None)
     lookahead = lookahead_for(spec, panel.levels - spec.warmup, parameters)
     terms = function(pad_players(parameters, data), data, spec, lookahead)
     # Slicing on the device would compile anew for every number of players.
@@ -87,8 +87,8 @@ def log_likelihood(
 ) -> Float[Array, " players"]:
     """Eq. 23 for each player, with the classes summed out; 0 for those still in the warm-up.
 
-    Works under `jit`, `vmap` and `grad`. `points` replaces `panel.schedule()`: pass a fitted
-    model's `points` to score another panel that has none of its own.
+    Works under `jit`, `vmap` and `grad`. `points` replaces `panel.schedule()`. To score another
+    panel on a fitted model's points and spreads, pass `model.read(panel)`.
     """
     return _by_player(player_log_likelihood, parameters, panel, spec, points)
 
@@ -131,7 +131,7 @@ def numpyro_model(
     panel: Panel, spec: Spec | None = None, priors: Mapping[str, dist.Distribution] | None = None
 ) -> None:
     """The model that `fit` estimates. Its observed site is "players"."""
-    spec = spec or Spec()
+    spec = spec_for(panel, spec)
     observe("players", sample_parameters(panel, spec, priors), panel, spec)
 
 
@@ -147,7 +147,9 @@ def log_density(
     """
     spec = spec_for(panel, spec)
     workers = Workers.of(devices)
-    panel = replace(panel, points=workers.agreed(panel.schedule()))
+    panel = measured(panel, spec.weighs_effort)
+    points, spreads = workers.agreed((panel.points, panel.spreads))
+    panel = replace(panel, points=points, spreads=spreads)
     steps = panel.levels - spec.warmup
     chosen = workers.agreed(PackedPriors.of(default_priors(panel, spec, priors)))
     target = targets.make_target(panel, spec, chosen, lookahead_for(spec, steps), workers)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.progression.data.packing import check_panel, decision_counts
+from gamedyn_jax.progression.data.packing import check_panel, decision_counts, measured
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.process.parameters import Parameters, conform
 from gamedyn_jax.progression.process.solver import Lookahead, lookahead_for
@@ -75,6 +75,7 @@ class Estimate:
         prior_sd: Each parameter's prior standard deviation.
         points: The schedule of the training panel, or None to use each panel's own.
         scheduled: Whether `points` were given, and are not median operations.
+        spreads: The training panel's units of log efficiency by level, or None.
     """
 
     spec: Spec
@@ -84,11 +85,22 @@ class Estimate:
     points: np.ndarray | None = None
     scheduled: bool = False
     record: Record = field(default_factory=Record)
+    spreads: np.ndarray | None = None
 
-    def points_for(self, panel: Panel) -> np.ndarray:
-        """The schedule under which to read `panel`, after checking that it suits the model."""
+    def check(self, panel: Panel) -> None:
+        """Refuse a panel that does not suit the model."""
         check_panel(panel, self.spec)
         conform(self.parameters, self.spec, len(panel.players), panel.levels)
+
+    def read(self, panel: Panel) -> Panel:
+        """`panel`, checked, with the points and the spreads by which the model reads it."""
+        self.check(panel)
+        points = self._points_for(panel)
+        if self.record.method == "given":
+            return measured(panel, self.parameters.effort_effects is not None, points)
+        return replace(panel, points=points, spreads=self.spreads)
+
+    def _points_for(self, panel: Panel) -> np.ndarray:
         if self.points is None or self.spec.attempts:
             return panel.schedule()
         if len(self.points) != panel.levels:

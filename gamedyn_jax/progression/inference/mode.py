@@ -216,9 +216,9 @@ def _search(climber: Climber, starts: list[Parameters]) -> Mode:
     rugged = np.flatnonzero(np.array(spec.biased) & ~np.array(spec.rational))
     for _ in range(3 if len(rugged) else 0):
         best = base = climber.polish(best.position, rounds=2)[0]
-        for index in rugged:
+        for index in rugged[: 1 if spec.shared_tastes else None]:
             here = parameters_at(best.position, climber.target.priors, spec, steps)
-            own = np.arange(spec.classes) == index
+            own = (np.arange(spec.classes) == index) | bool(spec.shared_tastes)
             for optimism in (*OPTIMISM_HOPS, *(here.optimism[index] + np.array([-0.3, 0.3]))):
                 # Less optimism means more imagined operations, so start at a lower cost.
                 hop = here._replace(

@@ -17,7 +17,7 @@ from scipy import special
 
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.progression.data.descriptives import attempt_table
-from gamedyn_jax.progression.data.packing import log_efficiency, spec_for
+from gamedyn_jax.progression.data.packing import log_efficiency, measured, spec_for
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.distributions import LogExponential
 from gamedyn_jax.progression.process.parameters import Parameters
@@ -32,6 +32,7 @@ def site_shapes(spec: Spec, steps: int) -> dict[str, tuple[int]]:
     shapes = {name: (spec.classes,) for name in spec.names}
     if "optimism" in shapes:
         shapes["optimism"] = (sum(spec.biased),)
+    shapes |= dict.fromkeys(spec.shared, (1,))
     if spec.classes == 1:
         del shapes["share"]
     return shapes | {n: (len(spec.entries(n, steps)),) for n in (*spec.common, *spec.by_level)}
@@ -55,6 +56,7 @@ def default_priors(
         if not isinstance(prior, dist.Distribution) or prior.shape() not in ((), shapes[name]):
             raise InputError(
                 f"The prior of {name} must be a NumPyro distribution of shape () or {shapes[name]}."
+                + " For one by class, give Spec shared_tastes=False." * (name in spec.shared)
             )
     if priors and "share" in priors and priors["share"].support is not constraints.simplex:
         raise InputError("The prior of share must be on the simplex, as a Dirichlet is.")
@@ -102,6 +104,7 @@ def _attempt_defaults(spec: Spec, level: Any, ending: Any, ease: Any, unit: Any)
 
 
 def _for_levels(panel: Panel, spec: Spec) -> Priors:
+    panel = measured(panel, spec.weighs_effort)
     steps, points = panel.levels - spec.warmup, panel.schedule()
     efficiency = log_efficiency(panel, points)[panel.level >= spec.warmup]
     typical = float(efficiency.mean()) if len(efficiency) else 0.0
@@ -225,6 +228,8 @@ def assemble(sites: Mapping[str, Any], spec: Spec) -> Parameters:
         biased = np.array(spec.biased)
         own = fields["optimism"][..., np.maximum(biased.cumsum() - 1, 0)]
         fields["optimism"] = own * np.broadcast_to(biased, own.shape)
+    for name in fields.keys() & spec.shared:
+        fields[name] = jnp.repeat(fields[name], spec.classes, axis=-1)
     return Parameters(**fields)
 
 
@@ -254,6 +259,7 @@ def unconstrain(parameters: Parameters, priors: Priors, spec: Spec, steps: int) 
     sites = parameters.present()
     if "optimism" in sites:
         sites["optimism"] = sites["optimism"][np.array(spec.biased)]
+    sites |= {name: sites[name].mean(keepdims=True) for name in spec.shared}
     return jnp.concatenate(
         [
             biject_to(expanded(priors[name], shape).support).inv(sites[name])

@@ -19,7 +19,10 @@ from gamedyn_jax.progression.process.utility import log_probability
 
 
 class Moments(NamedTuple):
-    """`(players,)` centred moments of the pairs (x, y) of consecutive log efficiencies."""
+    """`(players,)` centred moments of the pairs (x, y) of consecutive log efficiencies.
+
+    `log_units` sums the logarithms of the units in which each y is measured.
+    """
 
     count: Any
     mean_x: Any
@@ -27,6 +30,7 @@ class Moments(NamedTuple):
     sum_xx: Any
     sum_xy: Any
     sum_yy: Any
+    log_units: Any
 
     def squared_error(self, baseline: Any, persistence: Any) -> Any:
         """The sum of Eq. 4's squared residuals."""
@@ -87,7 +91,7 @@ def joint_from_values(
     variance = by_player(parameters.variance)
     error = moments.squared_error(by_player(parameters.baseline), by_player(parameters.persistence))
     efficiencies = -0.5 * (moments.count * jnp.log(2 * math.pi * variance) + error / variance)
-    return log_shares(parameters) + choices + efficiencies
+    return log_shares(parameters) + choices + efficiencies - moments.log_units
 
 
 @partial(jax.jit, static_argnames="lookahead")

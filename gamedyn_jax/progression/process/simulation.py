@@ -30,6 +30,7 @@ class Cohort(NamedTuple):
     first_step: Any  # (paths,)
     origin: Any  # (paths,) the row of any parameter that varies by player
     shocks: Any  # (steps, paths) standard normal
+    spreads: Any = 1.0  # one, or (steps,): the units of log efficiency
 
 
 class Game(NamedTuple):
@@ -100,6 +101,7 @@ def simulate(
     values = play_values(tastes, states, spec, lookahead)
     values += level_effect(parameters, states) + effort_effect(parameters, states)
     begun = (step[:, None] >= cohort.first_step[None])[None]
+    efficiency *= jnp.reshape(cohort.spreads, (1, -1, 1))
     log_operations = jnp.clip(
         log_points[None, :, None] - efficiency, -MAX_LOG_OPERATIONS, MAX_LOG_OPERATIONS
     )

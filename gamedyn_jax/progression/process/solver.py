@@ -143,6 +143,10 @@ def tastes_of(parameters: Parameters, spec: Spec, player: Any = None) -> Tastes:
     def by_decision(value: Array) -> Array:
         return value[:, None] if value.ndim == 1 else jnp.take(value.T, player, 1, mode="clip")
 
+    if spec.shared_tastes:
+        variance, share = jnp.broadcast_arrays(parameters.variance, parameters.share)
+        pooled = (variance * share).sum(-1, keepdims=True)
+        parameters = parameters._replace(variance=jnp.broadcast_to(pooled, variance.shape))
     unused = ("share", "baseline", "persistence")
     tastes = {n: by_decision(getattr(parameters, n)) for n in spec.names if n not in unused}
     if "optimism" in tastes:

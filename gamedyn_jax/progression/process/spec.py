@@ -12,6 +12,7 @@ EXPECTATIONS = ("bounded", "unbiased", "shifted", "rational", "rational-shifted"
 MAX_RATIONAL_PATHS = 16_384
 _FOR_COMPLETED_LEVELS = (
     *("expectation", "warmup", "belief_weight", "trends", "utility", "effort_effects"),
+    "shared_tastes",
 )
 
 
@@ -39,9 +40,12 @@ class Spec:
             Fits and simulations, in which the error averages out, use a 16th, but at least 32.
         effort_effects: Whether a player's efficiency so far bears on quitting in ways that they do
             not foresee: by its last value, its mean and its spread. By default, as `level_effects`.
+            Without a schedule, efficiency is then measured in units of each level's own spread.
         attempts: Whether to model won and lost attempts, from level 1, or completed levels. By
             default `fit` models attempts where the panel has them. That model has no warm-up, and
             takes only `classes`, `discount`, `level_effects` and `completion`.
+        shared_tastes: Whether all classes decide alike, and differ in efficiency alone. By default
+            they do where there are `effort_effects` and the panel has no schedule.
     """
 
     classes: int = 2
@@ -57,9 +61,11 @@ class Spec:
     rational_paths: int = 512
     effort_effects: bool | None = None
     attempts: bool | None = None
+    shared_tastes: bool | None = None
 
     def __post_init__(self) -> None:
         check_flags(effort_effects=self.effort_effects, attempts=self.attempts)
+        check_flags(shared_tastes=self.shared_tastes)
         if self.attempts:
             self._take_attempts()
         self._check_number("classes", int, 1, LIMITS["classes"])
@@ -79,6 +85,8 @@ class Spec:
             )
         for kind in self.expectations:
             check_choice("expectation", kind, EXPECTATIONS)
+        if self.shared_tastes and len(set(self.expectations)) > 1:
+            raise InputError("Classes with shared_tastes need one kind of expectation.")
         check_choice("trends", self.trends, ("linear", "quadratic", "none"))
         check_choice("utility", self.utility, ("log", "quadratic"))
         check_choice("level_effects", self.level_effects, (True, False))
@@ -156,11 +164,22 @@ class Spec:
         return (*names, "variance", "baseline", "persistence")
 
     @property
+    def shared(self) -> tuple[str, ...]:
+        """Those of `names` that have one value for all classes."""
+        own = "share", "variance", "baseline", "persistence"
+        return tuple(name for name in self.names if self.shared_tastes and name not in own)
+
+    @property
+    def weighs_effort(self) -> bool:
+        """Whether the model has `effort_effects`."""
+        wanted = self.level_effects if self.effort_effects is None else self.effort_effects
+        return wanted and not self.attempts
+
+    @property
     def common(self) -> tuple[str, ...]:
         """The parameters that all classes have in common, but for those `by_level`."""
         if not self.attempts:
-            effort = self.level_effects if self.effort_effects is None else self.effort_effects
-            return ("typical_efficiency", "effort_effects") * effort
+            return ("typical_efficiency", "effort_effects") * self.weighs_effort
         names = ["skill_spread", "practice", "patience_spread", "retry_spread", "affinity"]
         names += ["accomplishment_trend", "frustration_trend", "discouragement"]
         return (*names, *["completion"] * (self.completion and self.discount > 0))

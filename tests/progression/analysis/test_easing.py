@@ -44,6 +44,9 @@ def test_the_review_tells_a_wall_from_a_level_that_nobody_tries(known, attempt_p
     assert wall.reached == (attempt_panel.completed >= 11).sum()
     assert wall.lost_to_difficulty > 0.8 * wall.quit and dull.lost_to_difficulty < 0.1 * dull.quit
     assert dull.quit_rate > 3 * dull.quit_rate_nearby and dull.gain_if_eased < 0.02
+    assert (review.eased_to > review.pass_rate).all() and (review.gain_if_eased > 0).all()
+    given = known.level_review(attempt_panel, pass_rate=0.5)
+    assert list(given.level[given.gain_if_eased > 0]) == [12]
     alone = overall(known.what_if(attempt_panel, pass_rates={12: wall.eased_to}))
     assert wall.gain_if_eased == pytest.approx(alone.change["levels"], rel=1e-3)
 

@@ -8,6 +8,7 @@ from scipy import special
 from gamedyn_jax import InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Model, Spec
 from gamedyn_jax.progression.data.examples import paper_warmup
+from gamedyn_jax.progression.inference.estimate import Record
 from tests.progression import oracle
 
 
@@ -157,3 +158,16 @@ def test_a_panel_must_suit_the_model(map_model, level_panel):
     pd.testing.assert_frame_equal(
         map_model.decisions(unscheduled), map_model.decisions(level_panel)
     )
+
+
+def test_simulated_operations_have_each_levels_spread(level_panel):
+    """Players who never quit, with standard normal efficiency, need `exp(spread^2 / 2)` a level."""
+    steady = {"accomplishment": (50.0, 50.0), "variance": (1.0, 1.0), "cost": (-40.0, -40.0)}
+    parameters = PAPER_PARAMETERS._replace(baseline=(0, 0), persistence=(0, 0), **steady)
+    spreads = np.where(np.arange(24) % 2, 0.4, 1.0)
+    model = Model.from_parameters(parameters, Spec(), level_panel.points)
+    table = replace(model, spreads=spreads, record=Record("mcmc")).what_if(
+        level_panel, count="paper"
+    )
+    expected = (level_panel.points * np.exp(spreads**2 / 2))[3:].sum()
+    assert table.baseline.iloc[-1] == pytest.approx(expected, rel=0.02)

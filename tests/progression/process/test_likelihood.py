@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from jax.test_util import check_grads
 from scipy import special
 
+import gamedyn_jax
 from gamedyn_jax import InputError, progression
 from gamedyn_jax.progression import PAPER_PARAMETERS, Model, Parameters, Spec, log_likelihood
 from gamedyn_jax.progression.data.packing import pack
 from gamedyn_jax.progression.inference import bayes
+from gamedyn_jax.progression.inference.estimate import Record
 from gamedyn_jax.progression.process import solver
 from gamedyn_jax.progression.process.beliefs import (
     coefficients,
@@ -258,3 +260,29 @@ def test_a_game_must_outlast_its_warmup_and_hold_its_players(few_players):
         log_likelihood(PAPER_PARAMETERS, few_players, Spec(warmup=24))
     with pytest.raises(InputError, match="completed 24 levels"):
         replace(few_players, levels=20, points=None)
+
+
+def test_without_a_schedule_efficiency_is_in_units_of_each_levels_spread(level_panel, tmp_path):
+    stretch = np.where(np.arange(24) % 2, 2.0, 1.0)
+    usual = replace(level_panel, points=None).schedule()
+    own = usual[level_panel.level - 1]
+    operations = own * (level_panel.operations / own) ** stretch[level_panel.level - 1]
+    panel, parameters = replace(level_panel, operations=operations, points=None), RICH
+    model = Model.from_parameters(parameters, Spec())
+    read, plain = model.read(panel), model.read(replace(level_panel, points=None))
+    ratio = read.spreads / plain.spreads
+    assert ratio[3] / ratio[4] == pytest.approx(2, rel=0.1)
+    # The same players with those units taken out by hand, and the density's change of variable.
+    own, units = read.points[panel.level - 1], read.spreads[panel.level - 1]
+    even = replace(panel, operations=own * (operations / own) ** (1 / units), points=read.points)
+    jacobian = np.bincount(panel.owner, np.log(units) * (panel.level > 3))
+    expected = np.asarray(log_likelihood(parameters, even, Spec())) - jacobian
+    np.testing.assert_allclose(log_likelihood(parameters, panel, Spec()), expected, 1e-3, 1e-2)
+    np.testing.assert_allclose(model.log_likelihood(panel).log_likelihood, expected, 1e-3, 1e-2)
+    assert model.read(level_panel).spreads is None
+    table = model.decisions(panel)
+    np.testing.assert_allclose(table.probability, model.decisions(even).probability, atol=1e-3)
+    model = replace(model, points=read.points, spreads=read.spreads, record=Record("map"))
+    model.save(tmp_path / "model")
+    found = gamedyn_jax.load(tmp_path / "model").decisions(panel.select(np.arange(560)))
+    np.testing.assert_allclose(found.probability, table.probability[: len(found)], atol=1e-3)
