@@ -1,8 +1,10 @@
-"""Does the posterior converge by default, and how much faster than with the paper's sampler?
+"""Does the posterior converge by default, and how much faster than with other samplers?
 
     python benchmarks/levels_sampler.py fit --panels 5
     python benchmarks/levels_sampler.py paper --proposal diagonal
     python benchmarks/levels_sampler.py paper --proposal dense
+    python benchmarks/levels_sampler.py nuts
+    python benchmarks/levels_sampler.py neutra
 
 Times are CPU seconds and include warm-up. The first panel's includes compilation.
 """
@@ -14,13 +16,18 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import optax
 from jax import Array, lax
+from numpyro import infer
+from numpyro.infer.autoguide import AutoIAFNormal
+from numpyro.infer.reparam import NeuTraReparam
 
 from gamedyn_jax import progression
 from gamedyn_jax.progression import Panel, Parameters, Spec
 from gamedyn_jax.progression.data.packing import pack
-from gamedyn_jax.progression.inference.diagnostics import parameter_mixing
-from gamedyn_jax.progression.inference.priors import Priors
+from gamedyn_jax.progression.inference.diagnostics import parameter_mixing, relabelled
+from gamedyn_jax.progression.inference.priors import Priors, unconstrain
 from gamedyn_jax.progression.process.likelihood import Data, joint_log_likelihood
 from gamedyn_jax.progression.process.solver import Lookahead
 
@@ -130,6 +137,56 @@ def paper_sampler(panel: Panel, proposal: str, seconds: float) -> None:
             return
 
 
+def numpyro_sampler(panel: Panel, flow: bool) -> None:
+    """NumPyro's NUTS with its own tuning: a dense mass matrix, or its own flow and a diagonal one.
+
+    Both start, free of charge, from the normal approximation at the mode, as `fit` does. The flow
+    is trained on as many gradients as `fit` gives its own.
+    """
+    mode, density = (
+        progression.fit(panel, SPEC, "map", progress=False),
+        progression.log_density(panel, SPEC),
+    )
+    priors, steps = progression.default_priors(panel, SPEC), panel.levels - SPEC.warmup
+    draws = jax.tree.map(lambda rows: rows[0], mode.draws)
+    cloud = np.asarray(jax.vmap(lambda draw: unconstrain(draw, priors, SPEC, steps))(draws))
+    centre, factor = cloud.mean(0), np.linalg.cholesky(np.cov(cloud.T))
+
+    def model() -> None:
+        flat = numpyro.distributions.Normal(0 * centre).to_event(1).mask(False)
+        position = centre + factor @ numpyro.sample("z", flat)
+        numpyro.factor("density", density.logdensity(numpyro.deterministic("position", position)))
+
+    began, sampled = time.process_time(), model
+    if flow:
+        guide = AutoIAFNormal(model, num_flows=2, hidden_dims=[64], init_loc_fn=infer.init_to_mean)
+        rate = optax.linear_schedule(0.003, 0, 1500)
+        adam = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(30.0), optax.adam(rate))
+        svi = infer.SVI(model, guide, adam, infer.Trace_ELBO(8, vectorize_particles=False))
+        found = svi.run(jax.random.key(0), 1500, progress_bar=False, stable_update=True)
+        sampled = NeuTraReparam(guide, found.params).reparam(model)
+    kernel = infer.NUTS(
+        sampled, dense_mass=not flow, max_tree_depth=6, init_strategy=infer.init_to_feasible
+    )
+    sampler = infer.MCMC(
+        kernel,
+        num_warmup=200,
+        num_samples=300,
+        num_chains=CHAINS,
+        chain_method=lambda run: partial(lax.map, run),
+        progress_bar=False,
+    )
+    sampler.run(jax.random.key(1))
+    positions = np.asarray(sampler.get_samples(group_by_chain=True)["position"])
+    spent = time.process_time() - began
+    found = jax.device_get(jax.vmap(jax.vmap(density.parameters))(positions))
+    r_hat, size = parameter_mixing(relabelled(found, mode.parameters, SPEC), SPEC)
+    print(
+        f"NumPyro's NUTS{' and flow' * flow}: {spent:.0f} s, R-hat {r_hat.max():.3f}, "
+        f"ESS {size.min():.0f}, ESS per second {size.min() / spent:.2f}"
+    )
+
+
 def default_fits(panels: int) -> None:
     for seed in range(panels):
         panel = progression.example_panel(seed=seed)
@@ -147,12 +204,14 @@ def default_fits(panels: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sampler", choices=["fit", "paper"])
+    parser.add_argument("sampler", choices=["fit", "paper", "nuts", "neutra"])
     parser.add_argument("--panels", type=int, default=5)
     parser.add_argument("--proposal", choices=["diagonal", "dense"], default="diagonal")
     parser.add_argument("--seconds", type=float, default=3600, help="where the baseline gives up")
     options = parser.parse_args()
     if options.sampler == "fit":
         default_fits(options.panels)
-    else:
+    elif options.sampler == "paper":
         paper_sampler(progression.example_panel(), options.proposal, options.seconds)
+    else:
+        numpyro_sampler(progression.example_panel(), flow=options.sampler == "neutra")
