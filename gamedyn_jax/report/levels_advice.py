@@ -139,6 +139,8 @@ def effort_card(row: Any, operations: pd.Series) -> Card:
         facts["Cause"] = cause
         facts["What to do"] = (
             f"Making it a quarter shorter would give {gain(row.gain_if_eased, row.low, row.high)}."
-        ) + " Look for another reason: a bug, a paywall, a place to stop." * (not row.worth)
+        )
+        if row.stands_out and not row.worth:
+            facts["What to do"] += " Look for another reason: a bug, a paywall, a place to stop."
     title = "loses more than its neighbours" if row.stands_out else _ORDINARY
     return Card(f"Level {row.level}: {title}", facts)
