@@ -214,7 +214,7 @@ class Oracle:
                 total += np.log(softmax(weights) @ mass + 1e-18)
                 if self.paced and k == 0 and i + 1 < len(self.start):
                     longest = (self.closes[i + 1] - t[0]) // s.ticks[0]
-                    total -= np.log(softmax(weights) @ law.cdf(longest + 0.5))
+                    total -= np.log(softmax(weights) @ law.cdf(longest + 0.5) + 1e-9)
             elif value > 0:
                 r, mean = 0.02 + 20 * expit(out[2] - 3), np.exp(size + self.center[i, k])
                 law = stats.nbinom(r, r / (r + mean))
