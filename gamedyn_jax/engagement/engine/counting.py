@@ -150,6 +150,13 @@ class Counter:
         )
         return replace(self, end=at, high=row), replace(later, begin=np.maximum(self.begin, at))
 
+    def cut(self, period: np.ndarray) -> tuple[Self, Self]:
+        """`split` where each player's `period` begins."""
+        player, own = self.activities()
+        return self.split(
+            period, self.low + np.bincount(player[own < period[player]], minlength=len(period))
+        )
+
     def activities(self) -> tuple[np.ndarray, np.ndarray]:
         """Each counted activity's player and period."""
         sizes = self.high - self.low
@@ -265,9 +272,7 @@ def filtered(
 def believe(engine: Engine, counter: Counter, prior: np.ndarray | None = None) -> Belief:
     """Filter the counts to their end, and keep the last periods open."""
     first = np.maximum(counter.first + counter.length - OPEN_PERIODS, counter.first)
-    player, period = counter.activities()
-    closed = np.bincount(player[period < first[player]], minlength=len(first))
-    earlier, later = counter.split(first, counter.low + closed)
+    earlier, later = counter.cut(first)
     moved = np.minimum(
         first - counter.first + np.arange(OPEN_PERIODS)[:, None], len(counter.carried)
     )

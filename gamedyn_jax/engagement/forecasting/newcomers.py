@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import poisson
@@ -144,7 +145,7 @@ def with_newcomers(
     effects = np.repeat(fitted.typical()[:, None], count, axis=1).astype(real())
     new = blank(fitted, profile, Player(scaler.traits(profile), effects), state)
     new = replace(new, position=Position(time, time, time), running=time)
-    host = settings.workers.devices[0].process_index if settings.workers.spans_hosts else 0
+    host = jax.process_index() if settings.workers.spans_hosts else 0
     names = np.char.add(f"newcomer {host} ", np.arange(count).astype(str))
     everyone = joined(state, new, np.arange(known + count))
     everyone = replace(everyone, players=np.append(state.players.astype(str), names))

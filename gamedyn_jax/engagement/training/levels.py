@@ -29,6 +29,8 @@ _FORECASTS = 3.0
 """The weight of forecasts per period, beside the likelihood's."""
 _FAR = 90
 """Half of the forecasts are discounted over this many periods, and the rest over `AHEAD`."""
+_LONGEST = 512
+"""Periods before these last would count for nothing, and are not read."""
 _PRIOR = 3.0
 _UPDATES = 200
 _PLAYERS = 64
@@ -107,6 +109,7 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
     Batches favour active players, so the time does not grow with their number.
     """
     compiler.reuse_scratch_memory()
+    counter = counter.cut(np.maximum(counter.first, 1 - _LONGEST))[1]
     player, period = counter.activities()
     recent = np.bincount(player, np.exp(period / MEMORY), len(counter.first))
     recent += np.exp(counter.first / MEMORY)
