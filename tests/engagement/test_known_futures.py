@@ -64,7 +64,7 @@ def test_few_of_those_who_never_paid_begin_to():
     past, future, days = made_up_logs.growing_game()
     log = engagement.read_log(past, amounts=["spend"])
     scores = (
-        engagement.fit(log, engagement.Spec(hidden=8), epochs=3)
+        engagement.fit(log, engagement.Spec(hidden=8))
         .score(log, f"{days}D")
         .query("spend_past == 0")
     )

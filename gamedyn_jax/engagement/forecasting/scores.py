@@ -22,18 +22,17 @@ _REASONS = (
 )
 
 
-def _summary(own: Means) -> tuple[np.ndarray, ...]:
+def _summary(fitted: Fitted, state: State, own: Means) -> tuple[np.ndarray, ...]:
     """`p_return`, each quantity's total, and each mark's chance of being above zero.
 
-    Given a return, the number of activities is taken as geometric.
+    That allows for the spread of the count given a return, and of the player's true propensity.
     """
-    totals = own.amounts.sum(1)
+    totals, scales = own.amounts.sum(1), fitted.engine.scaler.scales
     count = np.maximum(totals[0] / (own.p_return + 1e-30), 1)
-    return (
-        own.p_return,
-        totals,
-        own.p_return * count * own.chances / (1 + (count - 1) * own.chances),
-    )
+    evidence = scales.odds[0, :, None] + state.memory.summaries.positive[:, own.players]
+    spread = (1 - 1 / count) * (1 + 1 / evidence) + 1e-6
+    rate = -count * np.log1p(-np.minimum(own.chances, 1 - 1e-7))
+    return own.p_return, totals, -own.p_return * np.expm1(-np.log1p(rate * spread) / spread)
 
 
 def _simulated(fitted: Fitted, state: State, span: float) -> tuple[np.ndarray, ...]:
@@ -60,7 +59,11 @@ def _reasons(fitted: Fitted, state: State) -> pd.Categorical:
     gap = np.maximum(np.round((age - away) / np.maximum(totals[0] - 1, 1)), 1).astype(int)
     usual = totals[0] / (age + 1) * RECENT * -np.expm1(-(age + 1) / RECENT)
     unusual = np.abs(recent - usual) > np.maximum(np.sqrt(usual), usual / 3)
-    cases = [(age == away) & (away > 1), (age < RECENT) & (away < 3), away >= 3 * gap]
+    cases = [
+        (age == away) & (away > 1),
+        (age < RECENT) & (away < 3),
+        (away >= 3 * gap) | (away >= np.maximum(RECENT, 1.5 * gap)),
+    ]
     kind = np.select([*cases, unusual & (recent < usual), unusual], [5, 4, 3, 1, 2])
     number = np.where(kind == 3, away, age * (kind > 3))
     codes, keys = pd.factorize(
@@ -82,7 +85,7 @@ def score(fitted: Fitted, state: State, span: float) -> pd.DataFrame:
     """The table of `Model.score`."""
     if fitted.engine.schema.levels:
         p_return, totals, chances = devices.join(
-            [_summary(own) for own in means(fitted, state, span)]
+            [_summary(fitted, state, own) for own in means(fitted, state, span)]
         )
     else:
         p_return, totals, chances = _simulated(fitted, state, span)
