@@ -45,7 +45,7 @@ def fit(
     Args:
         spec: The architecture; `Spec()` by default.
         epochs: Passes over the log. None holds players out, trains until their likelihood stops
-            rising, and finishes on everyone.
+            rising, and finishes on everyone. Under 7 also shorten the hidden chain's fit.
         validation: Other players to stop by, in place of some held out of `log`.
         checkpoint: A file that the fit keeps up to date. If it exists, the fit resumes from it.
         devices: Devices to divide the work among. Where they span hosts, each host passes the log
@@ -68,7 +68,7 @@ def fit(
         # The chain and the network share no parameter, so they are fitted at the same time.
         # Its batches are small and long, which suits a CPU.
         with meanwhile(
-            lambda: levels.fit(Counter.of(sample, scaler), scaler, seed), on_cpu=True
+            lambda: levels.fit(Counter.of(sample, scaler), scaler, seed, epochs), on_cpu=True
         ) as chain:
             engine, effects = run.train(progress)
             engine.weights["chain"], strays[:, 0] = training_set.workers.agreed(chain.result())

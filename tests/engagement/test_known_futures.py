@@ -14,7 +14,7 @@ from gamedyn_jax import engagement
 def fitted(name):
     past, future, days = getattr(made_up_logs, name)()
     log = engagement.read_log(past)
-    return engagement.fit(log, engagement.Spec(hidden=8), epochs=2), log, future, f"{days}D"
+    return engagement.fit(log, engagement.Spec(hidden=8), epochs=7), log, future, f"{days}D"
 
 
 @pytest.mark.parametrize(

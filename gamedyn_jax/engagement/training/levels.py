@@ -33,6 +33,7 @@ _LONGEST = 512
 """Periods before these last would count for nothing, and are not read."""
 _PRIOR = 3.0
 _UPDATES = 200
+_UPDATES_PER_EPOCH = 25
 _PLAYERS = 64
 _RATE = 0.08
 
@@ -103,12 +104,15 @@ def _update(
     return (flat - rate * direction, optimizer), forecasts
 
 
-def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def fit(
+    counter: Counter, scaler: Scaler, seed: int, epochs: int | None = None
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The chain's weights, and how far all players together stray from it, as in `wander`.
 
     Batches favour active players, so the time does not grow with their number.
     """
     compiler.reuse_scratch_memory()
+    updates = _UPDATES if epochs is None else min(_UPDATES, _UPDATES_PER_EPOCH * (1 + epochs))
     counter = counter.cut(np.maximum(counter.first, 1 - _LONGEST))[1]
     player, period = counter.activities()
     recent = np.bincount(player, np.exp(period / MEMORY), len(counter.first))
@@ -117,7 +121,7 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
     chance /= chance.sum()
     order, generator = np.argsort(chance, kind="stable"), np.random.default_rng(seed)
     # Each batch has a player from every stratum, and successive ones spread evenly through it.
-    turns = generator.random(_PLAYERS) + hashing.GOLDEN_RATIO * np.arange(_UPDATES)[:, None]
+    turns = generator.random(_PLAYERS) + hashing.GOLDEN_RATIO * np.arange(updates)[:, None]
     strata = (np.arange(_PLAYERS) + turns % 1) / _PLAYERS
     batches = order[np.searchsorted(np.cumsum(chance[order])[:-1], strata)]
     ahead = np.where(generator.random(strata.shape) < 0.5, AHEAD, _FAR).astype(real())
@@ -126,11 +130,11 @@ def fit(counter: Counter, scaler: Scaler, seed: int) -> tuple[dict[str, np.ndarr
     blank = jax.eval_shape(_optimizer().init, flat)
     learner, kept = (
         (flat, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), blank)),
-        deque[Array](maxlen=_UPDATES // 4),
+        deque[Array](maxlen=updates // 4),
     )
     for done, players in enumerate(batches):
         own, weight = counter.take(players), 1 / (chance[players] * _PLAYERS * recent.sum())
-        rate = _RATE * min(1, (done + 1) / 5, 1.5 * (1 - done / _UPDATES))
+        rate = _RATE * min(1, (done + 1) / 5, 1.5 * (1 - done / updates))
         pace = np.array([rate, 1 / (_PRIOR**2 * recent.sum())], real())
         batch = own.cohort, own.counts(width), weight.astype(real()), ahead[done]
         learner, forecasts = _update(learner, batch, pace, *scaler.for_chain)
