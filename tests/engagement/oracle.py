@@ -5,7 +5,7 @@ from itertools import pairwise
 import jax
 import numpy as np
 from scipy import stats
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
 from gamedyn_jax.engagement.engine.scaling import Profile
 from gamedyn_jax.engagement.process.chain import Chain
@@ -190,8 +190,13 @@ class Oracle:
             mark, (hurdle, size) = self.schema.marks[k], out[:2] + logits[1 + 2 * k : 3 + 2 * k, 0]
             record = 1.0
             if self.paced and mark.sparse and mark.needs < 0:
-                (some, none), positive = s.odds[k], (self.values[:i, k] > 0).sum()
-                record = (some + positive) / (none + i - positive) * none / some
+                (some, none, willing), positive = s.odds[k], (self.values[:i, k] > 0).sum()
+                chances = []
+                for paid, tried in ((positive, i), (0, 0)):
+                    odds = willing * stats.betabinom.pmf(0, tried, some, none)
+                    would = 1 if paid else odds / (1 + odds)
+                    chances.append(would * (some + paid) / (some + none + tried))
+                record = max(np.exp(logit(chances[0]) - logit(chances[1])), np.exp(-12))
                 hurdle += np.log(record)
             if self.paced and mark.sparse:
                 usual = 1 - 1 / (1 + (s.gain[k] - 1) * record)

@@ -198,7 +198,7 @@ class Scaler:
         duration_tick = self.ticks[0] if self.schema.timed else self.unit
         times = np.array([self.shortest, self.window, self.week, self.grid, duration_tick])
         values = [np.log(self.unit), *(times / self.unit), self.center, self.spread, self.largest]
-        values += [self.gain, self.periods.length / self.unit, np.reshape(self.odds, (-1, 2)).T]
+        values += [self.gain, self.periods.length / self.unit, np.reshape(self.odds, (-1, 3)).T]
         values += [self.rates, self.waits]
         return Scales(*(np.asarray(value, real()) for value in values))
 

@@ -55,12 +55,14 @@ def rates(log: Log, periods: Periods, schema: Schema) -> np.ndarray:
 
 
 def beta_prior(log: Log, values: np.ndarray) -> list[float]:
-    """The likeliest beta distribution of players' shares of activities with a positive value."""
+    """The likeliest `Scales.odds` of a mark."""
     seen = np.array([np.bincount(log.owner, x) for x in (values > 0, values == 0)])
     seen, players = np.unique(seen, axis=1, return_counts=True)
 
     def loss(logs: np.ndarray) -> float:
-        prior = np.exp(logs)
-        return logs @ logs / 20 - players @ (betaln(*(prior[:, None] + seen)) - betaln(*prior))
+        beta, willing = np.exp(logs[:2]), logs[2]
+        terms = betaln(*(beta[:, None] + seen)) - betaln(*beta) + willing
+        terms = np.where(seen[0] > 0, terms, np.logaddexp(terms, 0)) - np.logaddexp(willing, 0)
+        return logs @ logs / 20 - players @ terms
 
-    return np.exp(minimize(loss, np.zeros(2), bounds=[(-8, 8)] * 2).x).round(6).tolist()
+    return np.exp(minimize(loss, np.zeros(3), bounds=[(-8, 8)] * 3).x).round(6).tolist()

@@ -29,8 +29,11 @@ def _summary(fitted: Fitted, state: State, own: Means) -> tuple[np.ndarray, ...]
     """
     totals, scales = own.amounts.sum(1), fitted.engine.scaler.scales
     count = np.maximum(totals[0] / (own.p_return + 1e-30), 1)
-    evidence = scales.odds[0, :, None] + state.memory.summaries.positive[:, own.players]
-    spread = (1 - 1 / count) * (1 + 1 / evidence) + 1e-6
+    some = scales.odds[0, :, None] + state.memory.summaries.positive[:, own.players]
+    tried = scales.odds[:2].sum(0)[:, None] + state.past.totals[0, own.players]
+    # A chance below that of a willing player's is the chance of being one.
+    willing = np.where(state.past.totals[1:, own.players] > 0, 1, own.chances * tried / some)
+    spread = (1 - 1 / count) * (1 + 1 / some) / np.clip(willing, 1e-6, 1) + 1e-6
     rate = -count * np.log1p(-np.minimum(own.chances, 1 - 1e-7))
     return own.p_return, totals, -own.p_return * np.expm1(-np.log1p(rate * spread) / spread)
 

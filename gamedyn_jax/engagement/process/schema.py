@@ -83,8 +83,9 @@ class Scales(NamedTuple):
     gain: Float[Tensor, " marks"]
     """How far a mark's hurdle or size must shift for its mean to rise by one in logs."""
     period: Float[Tensor, ""]
-    odds: Float[Tensor, "2 marks"]
-    """The beta distribution, over players, of the share of activities that have each mark."""
+    odds: Float[Tensor, "3 marks"]
+    """Among players who ever would, the beta distribution of the share of their activities that
+    have each mark; and the odds of being such a player."""
     rates: Float[Tensor, " levels"]
     """Where each level's activities in a period start from."""
     waits: Float[Tensor, " cycle"]

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from gamedyn_jax.engagement.process.network.encoder import log_time
 from gamedyn_jax.engagement.process.network.intensity import waves
+from gamedyn_jax.engagement.process.network.laws import log_gamma
 from gamedyn_jax.engagement.process.schema import Event, Scales, Schema
 
 _MEMORIES = 6
@@ -81,15 +83,24 @@ def add(
 def propensities(
     summaries: Summaries, schema: Schema, scales: Scales
 ) -> Float[Array, "marks lanes"]:
-    """How far a player's record moves the log odds of each rare mark, under its beta prior.
+    """How far a player's record moves the log odds of each rare mark, under its prior.
 
     Most players never pay. This lets the first purchase, and its absence, count for what they show.
     """
-    (some, none), positive = scales.odds[..., None], summaries.positive
+    some, none, willing = scales.odds[..., None]
+
+    def log_odds(positive: Array, activities: Array) -> Array:
+        quiet = log_gamma(none + activities) - log_gamma(some + none + activities)
+        quiet -= log_gamma(none) - log_gamma(some + none)
+        would = jnp.where(positive > 0, 0, jax.nn.log_sigmoid(jnp.log(willing) + quiet))
+        chance = would + jnp.log((some + positive) / (some + none + activities))
+        return chance - jnp.log(-jnp.expm1(jnp.minimum(chance, -1e-6)))
+
     rare = np.array([mark.sparse and mark.needs < 0 for mark in schema.marks], bool)[:, None]
-    return rare * jnp.log(
-        (1 + positive / some) / (1 + (summaries.activities[None] - positive) / none)
-    )
+    if not rare.any():
+        return jnp.zeros_like(summaries.positive)
+    moved = log_odds(summaries.positive, summaries.activities[None]) - log_odds(0 * some, 0 * some)
+    return rare * jnp.maximum(moved, -12)
 
 
 def habit(summaries: Summaries) -> Float[Array, "waves lanes"]:
