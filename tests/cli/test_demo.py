@@ -12,4 +12,4 @@ def test_demo_prints_a_forecast_and_the_classes(run, home):
     assert isinstance(gamedyn_jax.load("out/forecast/model.gamedyn"), engagement.Model)
     assert isinstance(gamedyn_jax.load("out/levels/model.gamedyn"), progression.Model)
     assert "a fair test" in (home / "out/forecast/report.html").read_text("utf-8")
-    assert "Why they quit" in (home / "out/levels/report.html").read_text("utf-8")
+    assert "Who the players are" in (home / "out/levels/report.html").read_text("utf-8")
