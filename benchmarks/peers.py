@@ -56,7 +56,9 @@ def _transactions(past: Log, span: float) -> np.ndarray:
         ]
         fits.sort(key=lambda fit: fit._negative_log_likelihood_)
         arguments = span / DAY, repeats, recency, age
-        found = [fit.conditional_expected_number_of_purchases_up_to_time(*arguments) for fit in fits]
+        found = [
+            fit.conditional_expected_number_of_purchases_up_to_time(*arguments) for fit in fits
+        ]
     # At extreme parameters the expectation is lost to rounding for a few customers.
     return pd.DataFrame(found).bfill().iloc[0].fillna(0).to_numpy()
 
