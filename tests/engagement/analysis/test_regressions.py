@@ -75,7 +75,7 @@ def test_estimates_and_tests_match_pyfixest(log, events, segments, kind, interac
     np.testing.assert_allclose(ours.drop(columns=["kind", "outcome"]), theirs, 1e-5, 1e-10)
     contrast = pd.Series([1.0, -1.0], MARKS[kind]).reindex(oracle.coef().index, fill_value=0)
     wald = oracle.wald_test(R=contrast.to_numpy()[None], q=0.0, distribution="chi2")
-    assert result.equality.query("kind == @kind").f.item() == pytest.approx(wald["statistic"], 1e-5)
+    assert result.equality.query("kind == @kind").f.item() == pytest.approx(wald.stat, 1e-5)
     assert result.fits.query("kind == @kind").adjusted_r2.item() == pytest.approx(
         oracle._adj_r2, 1e-5
     )
