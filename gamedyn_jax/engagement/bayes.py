@@ -1,6 +1,7 @@
 """The likelihood as a part of NumPyro models: player effects alone, or the whole network."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -79,6 +80,12 @@ def _by_player(covariates: Any, players: np.ndarray) -> pd.DataFrame:
             "or not a number. Give every player a number; `pandas.get_dummies` encodes labels."
         )
     return numbers
+
+
+def _to_mean(site: dict[str, Any]) -> Any:
+    """`init_to_mean`, whose own draws break the user's setting where rank promotion is an error."""
+    with jax.numpy_rank_promotion("allow"):
+        return init_to_mean(site)
 
 
 class _CentredNUTS(NUTS):
@@ -171,7 +178,10 @@ class EffectsModel:
         if self.covariates is not None:
             sizes = (self.covariates**2).mean().replace(0, 1).to_numpy()
             variances["effect_slope"] = pooled[:, None] / sizes
-        start = {"inverse_mass_matrix": ravel_pytree(variances)[0], "init_strategy": init_to_mean}
+        start = {
+            "inverse_mass_matrix": ravel_pytree(variances)[0],
+            "init_strategy": partial(_to_mean),
+        }
         return _CentredNUTS(self, self._centred, **(start | options))
 
     def log_density(self) -> LogDensity:

@@ -215,7 +215,8 @@ class Oracle:
                     value - 0.5 if value > 1.5 else 0,
                     np.inf if self.open[i] else value + 0.5,
                 )
-                mass = np.maximum(law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low))
+                above, below = law.sf(low) - law.sf(high), law.cdf(high) - law.cdf(low)
+                mass = np.where(law.sf(low) < 0.5, above, below)
                 total += np.log(softmax(weights) @ mass + 1e-18)
                 if self.paced and k == 0 and i + 1 < len(self.start):
                     longest = (self.closes[i + 1] - t[0]) // s.ticks[0]
