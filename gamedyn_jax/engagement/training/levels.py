@@ -31,6 +31,8 @@ _FAR = 90
 """Half of the forecasts are discounted over this many periods, and the rest over `AHEAD`."""
 _LONGEST = 512
 """Periods before these last would count for nothing, and are not read."""
+_GROWTH = 20.0
+"""The penalty on `_growth`; enough to hold it at zero."""
 _PRIOR = 3.0
 _UPDATES = 200
 _UPDATES_PER_EPOCH = 25
@@ -66,6 +68,17 @@ def _forecasts(
     return jnp.moveaxis(jax.lax.scan(step, nothing, inputs, reverse=True)[1], 0, 2)
 
 
+def _growth(own: Chain, cohort: Cohort, period: Array, priors: Array) -> Float[Array, " players"]:
+    """By how much veterans' expected counts have lately risen from one period to the next.
+
+    A season or a good patch can raise them all for a while. That is not ageing, and will not go on.
+    """
+    mean = own.mean(jnp.ones((1, 1)))[0]
+    rise = ((own.look_back(mean, jnp.zeros(1)) - mean)[None] * priors).sum(1)
+    lately = jnp.where(period < 0, jnp.exp(jnp.minimum(period, 0) / AHEAD), 0)
+    return (rise * (1 - own.youth(cohort, period)) * lately).sum(0)
+
+
 def _optimizer() -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
 
@@ -96,8 +109,9 @@ def _update(
         expected, actual = forecasts[1]
         errors = (expected - actual * jnp.log(expected + 1e-4)) / ahead[None]
         terms = (_FORECASTS * errors - seen.log_chance) / (1 + _FORECASTS)
-        recency = jnp.exp(jnp.minimum(counts.periods(), 0) / MEMORY)
-        return (terms * recency * weight[None]).sum() + shrinkage * (flat**2).sum() / 2, forecasts
+        terms *= jnp.exp(jnp.minimum(counts.periods(), 0) / MEMORY)
+        growth = jax.nn.relu(weight @ _growth(own, cohort, counts.periods(), seen.priors))
+        return terms.sum(0) @ weight + _GROWTH * growth + shrinkage * (flat**2).sum() / 2, forecasts
 
     gradient, forecasts = jax.grad(loss, has_aux=True)(flat)
     direction, optimizer = _optimizer().update(gradient, optimizer)
