@@ -70,7 +70,7 @@ def write(path: str | os.PathLike[str], found: Findings) -> None:
     """The page on findings that the caller holds too."""
     report, log = _Report(found), found.trial.past
     sample = log.select(page.sample(np.diff(log.offsets), **_SAMPLE))
-    sections = [report.outlook(), backtest_section(found), *report.cohorts(), report.at_risk()]
+    sections = [report.answer(), backtest_section(found), *report.cohorts(), report.at_risk()]
     sections += events_sections(report.model, log, sample, report.forecast.horizon)
     sections += [report.segments(), report.data()]
     page.write(path, "Player forecast", report.headline(), report.cautions(), sections)
@@ -170,7 +170,7 @@ class _Report:
         engagement_plots.plot_forecast(forecast, name, actual, self.history, ax)
         ax.set_ylabel(self.found.label(name), parse_math=False)
 
-    def outlook(self) -> Section:
+    def answer(self) -> Section:
         totals, theirs, found = self.totals, self.forecast.newcomers, self.found
         table = {
             "Total": totals.index.map(found.label),

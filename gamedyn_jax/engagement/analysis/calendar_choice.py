@@ -73,7 +73,7 @@ class Options:
     calendar: Calendar
     optional: np.ndarray
     """(events,) which are candidates."""
-    reach: np.ndarray
+    targeted: np.ndarray
     periods: Periods
     index: np.ndarray
     ordinary: np.ndarray
@@ -83,7 +83,7 @@ class Options:
         """(events, events) pairs of one kind that would run for some player at the same time."""
         start, stop, _, kind = Spans.of(self.calendar, self.periods)
         together = (start[:, None] < stop) & (start < stop[:, None]) & (kind[:, None] == kind)
-        return together & (self.reach.T.astype(np.float32) @ self.reach > 0)
+        return together & (self.targeted.T.astype(np.float32) @ self.targeted > 0)
 
 
 def optimize_calendar(
@@ -107,13 +107,13 @@ def optimize_calendar(
     fixed = past.calendar[past.calendar.time < now] + kept
     # Adding calendars sorts their events, so a cost below zero marks those that are fixed.
     calendar = replace(fixed, cost=np.full(len(fixed), -1.0)) + candidates
-    group, reach = calendar.audiences(past)
+    group, targeted = calendar.audiences(past)
     span = candidates.end.max() - now + _AFTERWARDS * periods.length
     if isinstance(past, Log) and scaler.events is None:
         index, ordinary = _recent_days(effects, periods, scaler.modelled(past), calendar, span)
     else:
         index, ordinary = ordinary_days(fitted, checked(fitted, past), span, group)
-    options = Options(calendar, calendar.cost >= 0, reach, periods, index, ordinary)
+    options = Options(calendar, calendar.cost >= 0, targeted, periods, index, ordinary)
     best = best_events(effects, options, names.index(wanted.objective), budget)
     totals = gains(effects, options, best, seed)
     totals.insert(0, "quantity", names)
@@ -166,10 +166,10 @@ def _recent_days(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`ordinary_days` from each weekday of the log's last four weeks, less their events."""
     index = np.arange(int(periods.index(log.end)), int(periods.index(log.end + span)) + 1)
-    group, reach = calendar.audiences(log)
+    group, targeted = calendar.audiences(log)
     known, totals = totals_of(log, periods, group, outages(periods.returns(log)))
     ordinary = np.array([x.everything for x in totals.values()])
-    ordinary /= np.exp(effects.shifts(calendar, reach, periods, known)[:, :, 0])
+    ordinary /= np.exp(effects.shifts(calendar, targeted, periods, known)[:, :, 0])
     recent = np.flatnonzero(totals["activities"].exposure)[-4 * WEEK :]
     alike = (known[recent, None] - index) % effects.week == 0
     return index, ordinary[..., recent] @ (alike / np.maximum(alike.sum(0), 1))
@@ -179,17 +179,21 @@ def best_events(
     effects: EventEffects, options: Options, objective: int, budget: float
 ) -> np.ndarray:
     """(events,) the calendar with the highest total under the mean of half of the draws."""
-    plan = effects.plan(options.calendar, options.reach, options.periods, options.index)
-    plan = replace(plan, draws=plan.draws[objective : objective + 1])
+    multipliers = effects.multipliers(
+        options.calendar, options.targeted, options.periods, options.index
+    )
+    multipliers = replace(multipliers, draws=multipliers.draws[objective : objective + 1])
     ordinary = options.ordinary[objective]
 
     def totals(calendars: np.ndarray) -> np.ndarray:
-        """Each calendar's groups are groups of their own to the plan."""
-        parts = -(-len(calendars) * (plan.reach.size + ordinary.size) // _CELLS)
+        """Each calendar's groups are groups of their own to the multipliers."""
+        parts = -(-len(calendars) * (multipliers.targeted.size + ordinary.size) // _CELLS)
         found = []
-        for part in np.array_split(calendars[:, None, plan.events], min(parts, len(calendars))):
-            reach = (part & plan.reach).reshape(-1, len(plan.events))
-            shifts = replace(plan, reach=reach).estimate(_SEARCHED)
+        for part in np.array_split(
+            calendars[:, None, multipliers.events], min(parts, len(calendars))
+        ):
+            targeted = (part & multipliers.targeted).reshape(-1, len(multipliers.events))
+            shifts = replace(multipliers, targeted=targeted).estimate(_SEARCHED)
             found.append(np.exp(shifts).reshape(len(part), -1) @ ordinary.ravel())
         return np.concatenate(found)
 
@@ -236,13 +240,13 @@ def gains(effects: EventEffects, options: Options, chosen: np.ndarray, seed: int
     """baseline, change, low, high for each quantity, from the draws that the search did not use."""
 
     def totals(events: np.ndarray) -> np.ndarray:
-        reach = options.reach & events
+        targeted = options.targeted & events
         return np.einsum(
             "qgdp,qgp->qd",
             np.exp(
                 effects.drawn(
                     options.calendar,
-                    reach,
+                    targeted,
                     options.periods,
                     options.index,
                     chosen=_JUDGED,

@@ -80,7 +80,7 @@ def _changes(events: Events, totals: Totals, posterior: Posterior | None) -> np.
         doses = doses_of(draws.form[at, 0])
         shift = doses @ curves
         added = curves * (doses.T @ (totals.everything * exprel(-shift)))
-        ordinary = events.reach.T @ (totals.everything * np.exp(-shift))
+        ordinary = events.targeted.T @ (totals.everything * np.exp(-shift))
         changes[:, at] = np.sum([added * running, added * ~running, ordinary * running], -1)
     return changes
 
@@ -93,7 +93,7 @@ def _confusions(study: Study) -> list[str]:
     notes, rests = [], []
     for kind in range(len(study.kinds)):
         own = events.spans.kind == kind
-        cover = weight * (events.reach[:, own] @ events.during[own][:, seen])
+        cover = weight * (events.targeted[:, own] @ events.during[own][:, seen])
         varying = cover - cover.mean(1, keepdims=True)
         rest = cover - (cover @ weekday / weekday.sum(0)) @ weekday.T
         if np.sum(varying**2) <= _KINDS * np.sum(cover**2) / 4:

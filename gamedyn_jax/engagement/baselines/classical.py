@@ -111,10 +111,10 @@ class ClassicalModel:
             return -np.expm1(-_unfold(integral, len(log)))
 
         unit, ever = self.constants.gap / 100, np.maximum(chance(room), 1e-30)
-        reach, following = np.log1p(room / unit), origin.copy()
+        log_room, following = np.log1p(room / unit), origin.copy()
         for node, weight in zip(*np.polynomial.legendre.leggauss(32), strict=True):
-            wait = unit * np.expm1(reach * (node + 1) / 2)
-            following += weight / 2 * reach * (unit + wait) * (1 - chance(wait) / ever)
+            wait = unit * np.expm1(log_room * (node + 1) / 2)
+            following += weight / 2 * log_room * (unit + wait) * (1 - chance(wait) / ever)
         return np.roll(following, 1)
 
 

@@ -173,14 +173,14 @@ def merge_rows(rows: Rows, daily: bool, gap: float = 0.0) -> None:
         if daily and ties:
             # Sessions that share only a date were played one after another.
             end[:] = start + pd.Series(end - start).groupby(np.cumsum(~joins)).cumsum().to_numpy()
-        reach = _running_maximum(np.fmax(start, end), player)
-        reach += gap
+        busy_until = _running_maximum(np.fmax(start, end), player)
+        busy_until += gap
         if not rows.dated:
-            reach += 4 * np.spacing(np.abs(reach))
-        overlaps = np.append(False, (start[1:] <= reach[:-1]) & (player[1:] == player[:-1]))
+            busy_until += 4 * np.spacing(np.abs(busy_until))
+        overlaps = np.append(False, (start[1:] <= busy_until[:-1]) & (player[1:] == player[:-1]))
         rows.count("rows joined into sessions" if gap else "overlaps merged", overlaps & ~joins)
         joins |= overlaps
-        del reach, end
+        del busy_until, end
     del start, player
     if not joins.any():
         return

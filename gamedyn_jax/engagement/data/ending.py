@@ -41,8 +41,8 @@ def close_windows(
         unknown = rows["row"][np.isinf(until)[rows["player"]]]
         table.refuse(column, table.mask(unknown), "is empty for some players", "Fill it in.")
     elif by_last_event(observed_until):
-        reach = np.fmax(rows["start"], rows.columns.get("end", np.nan))
-        np.maximum.at(until, rows["player"], reach / scale)
+        latest = np.fmax(rows["start"], rows.columns.get("end", np.nan))
+        np.maximum.at(until, rows["player"], latest / scale)
     else:
         until[:] = clock.time(observed_until)
     rows.drop("rows after observed_until dropped", rows["start"] / scale > until[rows["player"]])

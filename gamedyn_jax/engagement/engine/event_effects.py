@@ -83,9 +83,10 @@ class EventEffects:
     def shifts(
         self,
         calendar: Calendar,
-        reach: np.ndarray,
+        targeted: np.ndarray,
         periods: Periods,
         index: np.ndarray,
+        *,
         draws: int = 0,
         seed: int = 0,
     ) -> np.ndarray:
@@ -93,21 +94,21 @@ class EventEffects:
 
         Args:
             calendar: Past events too, which may still act or have tired the players.
-            reach: (groups, events) whether each event reaches each group.
+            targeted: (groups, events) whether each event reaches each group.
             index: Consecutive periods.
             draws: 0 for the estimate. Draws depend only on `seed`, so calendars share them. An
                 untried kind does nothing on average.
         """
         if not draws:
-            return self.plan(calendar, reach, periods, index).estimate()[:, :, None]
+            return self.multipliers(calendar, targeted, periods, index).estimate()[:, :, None]
         run = min(1 << (draws - 1).bit_length(), DRAWS)
         chosen = (seed % DRAWS * run + np.arange(draws)) % DRAWS
-        return self.drawn(calendar, reach, periods, index, chosen=chosen, seed=seed)
+        return self.drawn(calendar, targeted, periods, index, chosen=chosen, seed=seed)
 
     def drawn(
         self,
         calendar: Calendar,
-        reach: np.ndarray,
+        targeted: np.ndarray,
         periods: Periods,
         index: np.ndarray,
         *,
@@ -119,16 +120,16 @@ class EventEffects:
         Had recent events done more, the ordinary level would have been lower, and each draw allows
         for that. So doubt about an event that runs every Saturday leaves next Saturday as it is.
         """
-        recent = self.plan(calendar, reach, periods, _RECENT)
+        recent = self.multipliers(calendar, targeted, periods, _RECENT)
         excess = recent.drawn(chosen) - recent.estimate()[:, :, None]
         excess = excess.reshape(*excess.shape[:3], -1, self.week).mean(3)
-        shifts = self.plan(calendar, reach, periods, index).drawn(chosen, seed)
+        shifts = self.multipliers(calendar, targeted, periods, index).drawn(chosen, seed)
         shifts -= excess[..., index % self.week]
         return shifts
 
-    def plan(
-        self, calendar: Calendar, reach: np.ndarray, periods: Periods, index: np.ndarray
-    ) -> "Plan":
+    def multipliers(
+        self, calendar: Calendar, targeted: np.ndarray, periods: Periods, index: np.ndarray
+    ) -> "Multipliers":
         """The events of `calendar` that bear on the periods `index`."""
         spans, ends = Spans.of(calendar, periods), index[[0, -1]] if len(index) else (0, 0)
         near = (spans.start < ends[1] + 1) & (spans.stop > ends[0] - MEMORY)
@@ -141,11 +142,11 @@ class EventEffects:
         names = zip(calendar.kind[near], spans.start[near], strict=True)
         keys = [zlib.crc32(f"{calendar.kinds[k]} {start}".encode()) for k, start in names]
         spans = spans.take(near)._replace(kind=kind % (len(self.kinds) + 1))
-        return Plan(
+        return Multipliers(
             self._draws,
             spans,
             traits,
-            reach[:, near],
+            targeted[:, near],
             index,
             np.array(keys, np.int64),
             np.flatnonzero(near),
@@ -153,13 +154,13 @@ class EventEffects:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Some events, ready to give multipliers."""
+class Multipliers:
+    """What some events multiply totals by."""
 
     draws: list[Draws]
     spans: Spans
     traits: np.ndarray
-    reach: np.ndarray
+    targeted: np.ndarray
     index: np.ndarray
     keys: np.ndarray
     """(events,) what seeds each event's own luck, whichever calendar it is in."""
@@ -172,7 +173,7 @@ class Plan:
         return self.spans.during(self.index), np.array(after)
 
     def _zeros(self, *draws: int) -> np.ndarray:
-        return np.zeros((len(self.draws), len(self.reach), *draws, len(self.index)))
+        return np.zeros((len(self.draws), len(self.targeted), *draws, len(self.index)))
 
     def estimate(self, chosen: slice = slice(None)) -> np.ndarray:
         """(quantities, groups, periods) the mean log multiplier over the `chosen` draws."""
@@ -185,7 +186,7 @@ class Plan:
                 rows = form[:, 0] == fatigue
                 curves = a[rows].sum(0)[:, None] * during
                 curves += np.einsum("en,nep->ep", b[rows].sum(0), after)
-                shift += self.spans.doses(self.reach, FATIGUES[fatigue]) @ curves
+                shift += self.spans.doses(self.targeted, FATIGUES[fatigue]) @ curves
         return shifts
 
     def drawn(self, chosen: np.ndarray, seed: int | None = None) -> np.ndarray:
@@ -206,6 +207,6 @@ class Plan:
             curves = a * during + b * after[aftermaths(form)[:, kind], np.arange(len(kind))]
             for fatigue in np.unique(form[:, 0]):
                 rows = form[:, 0] == fatigue
-                doses = self.spans.doses(self.reach, FATIGUES[fatigue])
+                doses = self.spans.doses(self.targeted, FATIGUES[fatigue])
                 shift[:, rows] = np.tensordot(doses, curves[rows], (1, 1))
         return shifts

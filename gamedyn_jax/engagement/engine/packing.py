@@ -79,7 +79,7 @@ def _latest(times: np.ndarray, first: np.ndarray, initial: np.ndarray) -> np.nda
     return shifted[np.maximum.accumulate(np.where(known, np.arange(len(times)), 0))]
 
 
-class _Plan(NamedTuple):
+class _Places(NamedTuple):
     """Each activity's place in its period. One more entry stands for no activity."""
 
     opens: np.ndarray
@@ -90,7 +90,7 @@ class _Plan(NamedTuple):
     boost: np.ndarray
 
 
-def _plan(log: Log, scaler: Scaler) -> _Plan:
+def _places(log: Log, scaler: Scaler) -> _Places:
     period, owner = scaler.periods.index(log.start), log.owner
     index = np.arange(period.min(initial=0), period.max(initial=0) + 2)
     edges, place = scaler.periods.start(index), period - index[0]
@@ -105,7 +105,7 @@ def _plan(log: Log, scaler: Scaler) -> _Plan:
     rest = devices.pad(
         (closes, owed.astype(real()), room, after.astype(real()), boost), len(log) + 1
     )
-    return _Plan(np.append(edges[place], np.inf), *rest)
+    return _Places(np.append(edges[place], np.inf), *rest)
 
 
 def stream(
@@ -161,8 +161,8 @@ def stream(
         # The wait is for the player's next activity, and begins no earlier than its period.
         awaited = np.searchsorted(starts, np.arange(size))
         awaited[awaited >= log.offsets[1:][player]] = len(log)
-        plan = _plan(log, scaler)
-        waits = np.maximum(waits, plan.opens[awaited])
+        places = _places(log, scaler)
+        waits = np.maximum(waits, places.opens[awaited])
     length = np.maximum(time - waits, 0) * (np.cumsum(within[:-1]) == 0)
     begin = time - length
     reset, scored, censored = np.zeros((3, size), bool)
@@ -182,13 +182,13 @@ def stream(
 
     pacing = None
     if scaler.schema.levels:
-        left = np.maximum(plan.closes[awaited] - begin, 1.0001 * length + 1e-6 * scaler.unit)
+        left = np.maximum(places.closes[awaited] - begin, 1.0001 * length + 1e-6 * scaler.unit)
         pacing = Pacing(
-            plan.owed[awaited],
+            places.owed[awaited],
             span(left * (scored | (length > 0))),
-            span(plan.room[awaited]),
-            plan.after[awaited],
-            plan.boost[:, activity],
+            span(places.room[awaited]),
+            places.after[awaited],
+            places.boost[:, activity],
         )
     rows = Row(
         player,

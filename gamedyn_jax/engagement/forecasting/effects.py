@@ -95,7 +95,7 @@ def _futures(
         stream.time[chosen],
         stream.rows.player[chosen],
     )
-    group, reach = audiences(fitted, log.calendar, log)
+    group, targeted = audiences(fitted, log.calendar, log)
     if engine.schema.levels:
         # Each outside event that is left out makes a variant of its player's audience group.
         outside = stream.rows.kind[chosen] == OUTSIDE
@@ -103,10 +103,10 @@ def _futures(
             [group[player[outside]], time[outside]], axis=1, return_inverse=True
         )
         without = group[player].copy()
-        without[outside] = len(reach) + place.ravel()
+        without[outside] = len(targeted) + place.ravel()
         if log.calendar is not None and outside.any():
             kept = log.calendar.time != pairs[1, :, None]
-            reach = np.vstack([reach, reach[pairs[0].astype(int)] & kept])
+            targeted = np.vstack([targeted, targeted[pairs[0].astype(int)] & kept])
         rows = np.maximum.accumulate(stream.activity)[chosen] + 1
         at, profile = engine.scaler.periods.elapsed(time), Profile.of(log).take(player)
         at = np.ceil(at) - 1e-9 if engine.schema.once else at
@@ -117,7 +117,7 @@ def _futures(
                 start=start_of(engine.scaler, shares[arm], profile, time, variant)
             )
     times = np.array([time.min(), time.max() + span])
-    scenarios = ordinary(fitted, times, [(log.calendar, reach)], 1, None)
+    scenarios = ordinary(fitted, times, [(log.calendar, targeted)], 1, None)
     keys = _keys(log, stream, chosen)
     return Futures(sides, [log.calendar] * 2, time, time + span, keys, scenarios, *settings)
 

@@ -1,6 +1,7 @@
 """What to simulate: where each path starts, and the scenario that all players share in it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,14 +144,16 @@ def ordinary(
     scaler, (first, last) = fitted.engine.scaler, fitted.engine.scaler.periods.index(times)
     index, groups = (
         np.arange(first, last + 2 + LOOK_AHEAD),
-        sum(len(reach) for _, reach in variants),
+        sum(len(targeted) for _, targeted in variants),
     )
     count = int(np.clip(_MOST_SHIFTS // (groups * len(index)), 1, min(count, SCENARIOS)))
     shifts = np.zeros((1 + len(scaler.ticks), groups, count, len(index)), real())
     if scaler.events is not None:
-        draws = (0, 0) if seed is None else (count, seed)
+        shifts_of = partial(
+            scaler.events.shifts, draws=0 if seed is None else count, seed=seed or 0
+        )
         each = [
-            scaler.events.shifts(*variant, scaler.periods, index, *draws) for variant in variants
+            shifts_of(calendar, targeted, scaler.periods, index) for calendar, targeted in variants
         ]
         shifts += np.concatenate(each, axis=1)
         shifts[1:] -= shifts[:1]
@@ -200,12 +203,12 @@ def futures_of(
     scaler, calendars, sides = fitted.engine.scaler, [state.calendar, *others], []
     variants: list[tuple[Any, np.ndarray]] = []
     for calendar in calendars:
-        group, reach = audiences(fitted, calendar, state)
+        group, targeted = audiences(fitted, calendar, state)
         variant, start = group + sum(len(own) for _, own in variants), None
         if state.belief is not None:
             start = start_of(scaler, state.belief.shares, state.profile, state.until, variant)
         sides.append(Side(state.memory, state.player, state.position, state.running, start))
-        variants.append((calendar, reach))
+        variants.append((calendar, targeted))
     times, seed = extent(state.until, end, settings.workers), settings.seed
     scenarios = ordinary(fitted, times, variants, settings.paths, seed if uncertain else None)
     if uncertain:

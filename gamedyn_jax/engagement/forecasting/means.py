@@ -98,9 +98,9 @@ def means(fitted: Fitted, state: State, span: float, events: bool = True) -> Ite
     needs_levels(fitted, "This")
     (_, scaler, weights), end = fitted.engine, state.until + span
     assert state.belief is not None
-    group, reach = audiences(fitted, state.calendar, state)
+    group, targeted = audiences(fitted, state.calendar, state)
     times = np.array([state.until.min(), end.max()])
-    shifts = ordinary(fitted, times, [(state.calendar, reach & events)], 1, None).shifts[:, :, 0]
+    shifts = ordinary(fitted, times, [(state.calendar, targeted & events)], 1, None).shifts[:, :, 0]
     elapsed = scaler.periods.elapsed(state.until), scaler.periods.elapsed(end)
     counter = Counter.ahead(scaler.cohort(state.profile), elapsed, group, shifts[0])
     counter, (weights, situations) = (

@@ -20,7 +20,7 @@ from gamedyn_jax.engagement.fitted.updating import state_of
 from gamedyn_jax.engagement.forecasting.futures import Futures, Settings, futures_of
 from gamedyn_jax.engagement.forecasting.rollout import NOT_FINITE, Block, Rollout, Rounds
 from gamedyn_jax.engagement.process.counts import most_jobs
-from gamedyn_jax.engagement.process.simulation import Drawn
+from gamedyn_jax.engagement.process.lanes import Drawn
 
 
 def _first_activities(log: Log) -> Log:

@@ -19,8 +19,8 @@ from gamedyn_jax.engagement.engine.scaling import real
 from gamedyn_jax.engagement.forecasting.futures import Futures
 from gamedyn_jax.engagement.forecasting.world import Tables, tables
 from gamedyn_jax.engagement.process import counts, simulation
+from gamedyn_jax.engagement.process.lanes import Arm, Drawn, Due, Lanes, Queue, Span, Status
 from gamedyn_jax.engagement.process.schema import Event
-from gamedyn_jax.engagement.process.simulation import Arm, Drawn, Due, Lanes, Queue, Span, Status
 
 NOT_FINITE = "The simulation went non-finite: the model's parameters are not usable."
 _JOBS_PER_THREAD = 1 << 14

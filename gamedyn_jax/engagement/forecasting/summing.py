@@ -30,8 +30,8 @@ from gamedyn_jax.engagement.forecasting.rollout import (
     queue_size,
 )
 from gamedyn_jax.engagement.process.counts import most_jobs
+from gamedyn_jax.engagement.process.lanes import Drawn
 from gamedyn_jax.engagement.process.schema import Schema
-from gamedyn_jax.engagement.process.simulation import Drawn
 
 _MOST_LABELS = 32
 """A category with more labels is simulated, but not counted label by label."""

@@ -10,8 +10,8 @@ from gamedyn_jax.engagement.engine.replay import Engine
 from gamedyn_jax.engagement.engine.scaling import real
 from gamedyn_jax.engagement.forecasting.futures import SCENARIOS, Futures
 from gamedyn_jax.engagement.process.counts import Conditions
+from gamedyn_jax.engagement.process.lanes import World
 from gamedyn_jax.engagement.process.network.network import LOOK_AHEAD
-from gamedyn_jax.engagement.process.simulation import World
 
 
 class Tables(NamedTuple):

@@ -88,7 +88,7 @@ def shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
         "youth": (3,),
         "leave": (2, moods, 2),
         "move": (2, 2, 2),
-        "reach": (2, 2),
+        "falloff": (2, 2),
         "switch": (2, moods, moods, 2),
         "renewal": (6 * bool(schema.cycle),),
         "wait": (schema.cycle,),
@@ -132,8 +132,8 @@ class Chain:
         levels, moods, cycle = self.schema.levels, len(_MOODS), self.schema.cycle
         steps = (np.arange(levels) - np.arange(levels)[:, None])[None]
         veteran, away = jnp.arange(2)[:, None, None], self._by_level("move")[..., None]
-        reach = jnp.exp(self.weights["reach"])[..., None, None]
-        odds = away - 12 / levels * reach * jnp.abs(steps)[None]
+        falloff = jnp.exp(self.weights["falloff"])[..., None, None]
+        odds = away - 12 / levels * falloff * jnp.abs(steps)[None]
         odds = jnp.where(steps > 0, odds[:, 1], odds[:, 0]) - 3 - 2 * veteran
         level = jax.nn.softmax(jnp.where(steps == 0, 0, odds))
         same = np.eye(moods, dtype=bool)[None, ..., None]

@@ -46,8 +46,8 @@ def panels(rows: Row, spec: Spec, schema: Schema, scales: Scales) -> Nodes:
     """
     spacing = knot_spacing(spec.knots, scales, np)
     spacing /= np.ceil(spacing / _WIDEST)
-    reach = np.log1p((rows.silence + rows.length).max(initial=0) / scales.shortest)
-    grid = scales.shortest * np.expm1(spacing * np.arange(int(reach / spacing) + 2))
+    longest = np.log1p((rows.silence + rows.length).max(initial=0) / scales.shortest)
+    grid = scales.shortest * np.expm1(spacing * np.arange(int(longest / spacing) + 2))
     grid = grid.astype(rows.length.dtype)
     edges = grid - rows.silence[:, None]
     if schema.outside is not None:

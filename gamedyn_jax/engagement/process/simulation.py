@@ -9,30 +9,27 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float
 
 from gamedyn_jax.core import compiler
-from gamedyn_jax.core.devices import Tensor
 from gamedyn_jax.core.sharding import Workers
 from gamedyn_jax.engagement.process import hashing
-from gamedyn_jax.engagement.process.counts import COUNT_BITS, NONE
+from gamedyn_jax.engagement.process.counts import COUNT_BITS
+from gamedyn_jax.engagement.process.lanes import Drawn, Lanes, Queue, Status, World
 from gamedyn_jax.engagement.process.network import marks
 from gamedyn_jax.engagement.process.network.intensity import Moment
 from gamedyn_jax.engagement.process.network.network import (
-    Memory,
     Network,
     Prediction,
     Weights,
     build,
     select,
 )
+from gamedyn_jax.engagement.process.pacing import next_due, pacing_of, period_start, scenario_of
 from gamedyn_jax.engagement.process.schema import (
     ACTIVITY,
     NOTHING,
     OUTSIDE,
-    Event,
-    Pacing,
-    Player,
     Scales,
     Schema,
 )
@@ -42,136 +39,6 @@ from gamedyn_jax.engagement.process.thinning import CANDIDATES, Window, over_arm
 _ROUNDS = 64
 _PATIENCE = 200
 """A path is also cut short after this many rounds for each activity that it may have."""
-_COUNT = (1 << COUNT_BITS) - 1
-_SLIVER = 1e-4
-"""Activities that find less than this share of their period free are put off to the next."""
-
-
-class Arm(NamedTuple):
-    """One arm's state at the path's present time."""
-
-    memory: Memory
-    player: Player
-    age: Float[Tensor, " arms"]
-    silence: Float[Tensor, " arms"]
-    """Both are negative while the last activity is still running."""
-    elapsed: Float[Tensor, " arms"]
-    """For how long a session of unknown length has been running, or -1 if there is none."""
-    upcoming: Int[Tensor, " arms"]
-    omitted: Int[Tensor, " arms"]
-    """The places in `World.times` of the next outside event, and of a cancelled one or -1."""
-    variant: Int[Tensor, " arms"]
-    """Which events reach the player, as a row of `World.boosts`."""
-
-
-class Span(NamedTuple):
-    """The time that a path covers."""
-
-    origin: Float[Tensor, " paths"]
-    """On the clock of `World.times`."""
-    phase: Float[Tensor, " paths"]
-    horizon: Float[Tensor, " paths"]
-    key: UInt32[Tensor, " paths"]
-    period: Int[Tensor, " paths"]
-    """The origin's, as a place in `World.edges`."""
-    arrives: Bool[Tensor, " paths"]
-    """Whether the session that is running at the origin is a newcomer's first, and so counts."""
-
-
-class World(NamedTuple):
-    """What all players share. Path `p` of every player lives in scenario `p % scenarios`."""
-
-    times: Float[Tensor, " events"]
-    """Sorted calendars end to end, each closed by an infinite time."""
-    outside: Float[Tensor, "outside scenarios events"]
-    shocks: Float[Tensor, "behaviours scenarios"]
-    """Shifts of each logit."""
-    edges: Float[Tensor, " edges"]
-    """When each period begins."""
-    boosts: Float[Tensor, "marks variants*scenarios*periods"]
-    periods: Int[Tensor, ""]
-    scenarios: Int[Tensor, ""]
-
-
-class Queue(NamedTuple):
-    """Starts, padded, each to be run `paths` times, as the jobs from `first` on."""
-
-    arms: Arm
-    spans: Span
-    sizes: Int[Tensor, "5 1"]
-    """As in `counts.Order`."""
-    most: Int[Tensor, "1"]
-    """The cap on a path's activities."""
-    table: Int[Tensor, " cells"]
-    jobs: Int[Tensor, " jobs"]
-    count: Int[Tensor, "1"]
-    """The first `count` of `jobs` are those in which anything happens."""
-
-    @property
-    def paths(self) -> Tensor:
-        """How many each start has."""
-        return self.sizes[2]
-
-
-class Due(NamedTuple):
-    """The activities that the chain has drawn, and that an arm has yet to place."""
-
-    period: Int[Tensor, " arms"]
-    """Counted from the origin's; -1 before the table is first read."""
-    owed: Int[Tensor, " arms"]
-    entry: Int[Tensor, " arms"]
-    """The table's entry for the periods after."""
-
-
-class Lanes(NamedTuple):
-    """The paths in progress."""
-
-    arm: Arm
-    span: Span
-    job: Int[Tensor, " paths"]
-    """`first + start * paths + path`, where `first` is a multiple of `paths`."""
-    finished: Bool[Tensor, " paths"]
-    time: Float[Tensor, " paths"]
-    rounds: Int[Tensor, " paths"]
-    activities: Int[Tensor, " paths"]
-    stalled: Bool[Tensor, " paths"]
-    due: Due
-    previous: Float[Tensor, " arms"]
-    pending: Event
-    """An activity that has started and waits for outside events within it to enter first."""
-    remaining: Float[Tensor, " arms"]
-    """The time until the pending activity enters."""
-    taken: Int[Tensor, "1"]
-    """How many of the queue's jobs have begun."""
-
-
-class Drawn(NamedTuple):
-    """What a round produced. The fields after `started` describe the activity that started."""
-
-    job: Int[Tensor, " arms"]
-    origin: Float[Tensor, " arms"]
-    started: Bool[Tensor, " arms"]
-    time: Float[Tensor, " arms"]
-    previous: Float[Tensor, " arms"]
-    """When the path's previous activity started, or -1."""
-    gap: Float[Tensor, " arms"]
-    busy: Float[Tensor, " arms"]
-    values: Float[Tensor, "columns arms"]
-    expected: Float[Tensor, "marks arms"]
-    """Each mark's size times the chance of its hurdle."""
-
-
-class Status(NamedTuple):
-    """How some rounds went."""
-
-    drained: Bool[Tensor, "1"]
-    """Whether every job of the queue has begun."""
-    running: Int[Tensor, " paths"]
-    """Each lane's unfinished job, or -1."""
-    events: Int[Tensor, "1"]
-    capped: Int[Tensor, "1"]
-    excess: Float[Tensor, "1"]
-    """The largest ratio of intensity to bound among the candidates; never above one."""
 
 
 def _now(lanes: Lanes, arms: int, scales: Scales) -> Moment:
@@ -219,59 +86,6 @@ def _refill(lanes: Lanes, queue: Queue, world: World) -> Lanes:
         pending=lanes.pending._replace(kind=jnp.where(fresh_arms, NOTHING, lanes.pending.kind)),
         taken=lanes.taken + fresh.sum(dtype=lanes.job.dtype),
     )
-
-
-def _edge(lanes: Lanes, period: Array, world: World) -> Float[Array, " arms"]:
-    """When a period begins, on the path's clock."""
-    arms = len(lanes.arm.age) // len(lanes.time)
-    place = jnp.minimum(to_arms(lanes.span.period, arms) + period, len(world.edges) - 1)
-    return world.edges[place] - to_arms(lanes.span.origin, arms)
-
-
-def _next_due(lanes: Lanes, queue: Queue, world: World, scales: Scales) -> Due:
-    """Move on to the next period with activity, where the last one's are all placed."""
-    arms, (periods, stride) = len(lanes.arm.age) // len(lanes.time), queue.sizes[3:]
-    arm = jnp.arange(len(lanes.arm.age), dtype=jnp.int32) // len(lanes.time)
-
-    def entry_from(period: Array) -> Array:
-        cell = (arm * periods + jnp.minimum(period, periods - 1)) * stride + to_arms(
-            lanes.job, arms
-        )
-        return jnp.where(period < periods, queue.table[cell], NONE)
-
-    period, owed, entry = lanes.due
-    fresh, free_from = period < 0, to_arms(lanes.time, arms) + jnp.maximum(-lanes.arm.silence, 0)
-    owed, entry = jnp.where(fresh, 0, owed), jnp.where(fresh, entry_from(0 * period), entry)
-    period = jnp.maximum(period, 0)
-    period += (owed > 0) & (_edge(lanes, period + 1, world) - free_from < _SLIVER * scales.period)
-    take = (entry < NONE) & ((owed == 0) | (entry >> COUNT_BITS <= period))
-    return Due(
-        jnp.where(take, jnp.maximum(entry >> COUNT_BITS, period), period),
-        owed + jnp.where(take, entry & _COUNT, 0),
-        jnp.where(take, entry_from((entry >> COUNT_BITS) + 1), entry),
-    )
-
-
-def _scenario(lanes: Lanes, queue: Queue, world: World) -> Int[Array, " arms"]:
-    return to_arms(lanes.job % queue.paths % world.scenarios, len(lanes.arm.age) // len(lanes.time))
-
-
-def _pacing(lanes: Lanes, scenario: Array, world: World, scales: Scales) -> Pacing:
-    """That of an activity that starts now. A session that is running is not one of those owed."""
-    arms, (period, owed, entry) = len(lanes.arm.age) // len(lanes.time), lanes.due
-    time, running = to_arms(lanes.time, arms), lanes.arm.elapsed >= 0
-    closes = _edge(lanes, period + 1, world)
-    following = jnp.where(entry < NONE, _edge(lanes, (entry >> COUNT_BITS) + 1, world), jnp.inf)
-    following = jnp.where(owed > ~running, closes, following)
-    after = jnp.where(owed > ~running, owed - ~running, (entry < NONE) * (entry & _COUNT))
-    owed = jnp.where(running, 1 + owed * (period == 0), owed).astype(time.dtype)
-    cell = (lanes.arm.variant * world.scenarios + scenario) * world.periods
-    cell += to_arms(lanes.span.period, arms) + period * ~running
-    elapsed, grid = jnp.maximum(lanes.arm.elapsed, 0), scales.grid
-    rest_of_tick = jnp.where(grid > 0, grid - (lanes.arm.silence - elapsed) % grid, 0)
-    room = jnp.maximum(following - time + elapsed - rest_of_tick, 0)
-    left = jnp.maximum(closes - time, _SLIVER * scales.period)
-    return Pacing(owed, left, room, after.astype(time.dtype), world.boosts[:, cell])
 
 
 def _enter(lanes: Lanes, scenario: Array, world: World, network: Network, scales: Scales) -> Lanes:
@@ -329,14 +143,14 @@ def _wait(
     stop = jnp.where(held, lanes.time, jnp.maximum(stop, lanes.time))
     wait, pacing, left = jnp.maximum(-lanes.arm.silence, 0), None, None
     if network.schema.levels:
-        opens = _edge(lanes, lanes.due.period, world) - to_arms(lanes.time, arms)
+        opens = period_start(lanes, lanes.due.period, world) - to_arms(lanes.time, arms)
         wait = jnp.where(lanes.due.owed > 0, jnp.maximum(wait, opens), jnp.inf)
     skip = jnp.minimum(over_arms(jnp.minimum, wait, arms), stop - lanes.time)
     lanes = _advanced(lanes, skip, jnp.minimum(lanes.time + skip, stop), arms)
     wait, now = wait - to_arms(skip, arms), _now(lanes, arms, scales)
     limit = over_arms(jnp.minimum, jnp.where(wait > 0, wait, jnp.inf), arms)
     if network.schema.levels:
-        pacing = _pacing(lanes, _scenario(lanes, queue, world), world, scales)
+        pacing = pacing_of(lanes, scenario_of(lanes, queue, world), world, scales)
         left = over_arms(jnp.minimum, jnp.where(wait > 0, 2 * scales.period, pacing.left), arms)
         limit = jnp.minimum(limit, 0.999 * left)
     window = Window(now, wait <= 0, jnp.minimum(stop - lanes.time, limit), left, lanes.stalled)
@@ -358,16 +172,16 @@ def _round(
     """
     (queue, world, network, scales), arms = setting, len(lanes.arm.age) // len(lanes.time)
     if network.schema.levels:
-        lanes = lanes._replace(due=_next_due(lanes, queue, world, scales))
+        lanes = lanes._replace(due=next_due(lanes, queue, world, scales))
     prediction = network.predict(lanes.arm.memory, lanes.arm.player, scales)
     lanes, started, excess = _wait(lanes, prediction, uniforms[: 2 * CANDIDATES], setting)
 
     running, elapsed = lanes.arm.elapsed >= 0, jnp.maximum(lanes.arm.elapsed, 0)
     age, silence, phase = _now(lanes, arms, scales).later(-elapsed[None], scales)
     at = Moment(jnp.maximum(age[0], 0), jnp.maximum(silence[0], 0), phase[0])
-    scenario, pacing = _scenario(lanes, queue, world), None
+    scenario, pacing = scenario_of(lanes, queue, world), None
     if network.schema.levels:
-        pacing = _pacing(lanes, scenario, world, scales)
+        pacing = pacing_of(lanes, scenario, world, scales)
     sized = network.scaled(pacing, scales)
     values, expected = network.marks.draw(
         to_arms(uniforms[2 * CANDIDATES :], arms).reshape(network.schema.columns, 3, len(elapsed)),
@@ -393,7 +207,10 @@ def _round(
     over = lanes.time >= lanes.span.horizon
     if network.schema.levels:
         following = jnp.where(due.owed > 0, due.period, due.entry >> COUNT_BITS)
-        over |= over_arms(jnp.minimum, _edge(lanes, following, world), arms) >= lanes.span.horizon
+        over |= (
+            over_arms(jnp.minimum, period_start(lanes, following, world), arms)
+            >= lanes.span.horizon
+        )
     spent = (activities >= queue.most) | (lanes.rounds >= _PATIENCE * queue.most + len(world.times))
     capped = spent & ~over & ~lanes.finished
     lanes = lanes._replace(

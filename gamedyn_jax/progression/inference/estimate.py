@@ -17,7 +17,7 @@ from gamedyn_jax.progression.process.spec import Spec
 
 # Draws of the normal approximation are pulled this close to the mode, and what is computed from
 # them is pushed back out: the delta method. Far from the mode the approximation means nothing.
-SHRINK = 0.05
+SHRINK = 0.25
 
 
 class ConvergenceWarning(UserWarning):

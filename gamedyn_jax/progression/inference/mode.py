@@ -38,6 +38,8 @@ from gamedyn_jax.progression.process.spec import Spec
 # Imagined levels per class in the sample of players that is searched, and in the one that gives
 # the curvature. All players have a say in the mode itself.
 SEARCH_CELLS, CURVATURE_CELLS = 400_000, 20_000_000
+# A sample may have up to four times those cells, to hold this many players.
+FEWEST_PLAYERS = 300
 OPTIMISM_HOPS = (-2.0, -1.0, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5)
 # An attempt is about as much work as this many imagined levels.
 ATTEMPT_CELLS = 10
@@ -244,7 +246,8 @@ def _explore(panel: Panel, target: Target, seed: int, tick: Callable[[], Any]) -
     def sample(budget: float, paths: int) -> tuple[Panel, Climber]:
         # Rational classes make do with few paths: enough to tell the modes apart.
         rough = replace(spec, rational_paths=paths) if any(spec.rational) else spec
-        size = max(int(np.searchsorted(cells, budget * spec.classes / rough.width)), 300)
+        usual, most = np.searchsorted(cells, np.array([1, 4]) * budget * spec.classes / rough.width)
+        size = max(usual, min(most, FEWEST_PLAYERS), FEWEST_PLAYERS // 10)
         part = panel.select(np.sort(order[:size])) if size < len(order) else panel
         if part is panel and rough == spec and not target.workers.devices:
             return part, Climber(target, tick)

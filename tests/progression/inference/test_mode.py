@@ -48,8 +48,8 @@ def test_a_climber_steps_off_an_exponential_wall():
 
 
 def test_a_large_panel_is_searched_on_samples_to_the_same_mode(map_model, level_panel, monkeypatch):
-    monkeypatch.setattr(mode, "SEARCH_CELLS", 1)
-    monkeypatch.setattr(mode, "CURVATURE_CELLS", 1)
+    monkeypatch.setattr(mode, "SEARCH_CELLS", 20_000)
+    monkeypatch.setattr(mode, "CURVATURE_CELLS", 20_000)
     sampled = fit(level_panel, PLAIN, "map").summary()
     whole = map_model.summary()
     rows = whole.parameter.isin(IDENTIFIED)

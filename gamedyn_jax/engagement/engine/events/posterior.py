@@ -74,7 +74,7 @@ class Events:
     spans: Spans
     traits: np.ndarray
     """(events, 1 + marks) one, and the standardised marks."""
-    reach: np.ndarray
+    targeted: np.ndarray
     index: np.ndarray
     kinds: int
 
@@ -90,7 +90,7 @@ class Events:
 
     def doses(self, fatigue: int) -> np.ndarray:
         """(groups, events)."""
-        return self.spans.doses(self.reach, FATIGUES[fatigue])
+        return self.spans.doses(self.targeted, FATIGUES[fatigue])
 
     @property
     def prior(self) -> np.ndarray:
@@ -219,7 +219,7 @@ def posteriors_of(events: Events, totals: Iterable[Totals], week: int) -> list[P
 def _posterior(events: Events, totals: Totals, week: int, hints: Chances) -> Posterior:
     """Gauss-Newton steps, with the noise and the form renewed in the first few."""
     weight = totals.returning.sum(1)
-    contrasts = contrasts_of(events.reach, weight / weight.sum())
+    contrasts = contrasts_of(events.targeted, weight / weight.sum())
     # At first events are free to differ, so that a great one does not pass for noise.
     form = np.array([0] + [0, len(SPREADS) - 1] * events.kinds)
     curves, shift = np.zeros_like(events.during), np.zeros_like(totals.returning)

@@ -35,20 +35,20 @@ class Study(NamedTuple):
         """`log` must have a calendar."""
         assert log.calendar is not None
         calendar = log.calendar[log.calendar.time < log.end]
-        group, reach = calendar.audiences(log)
+        group, targeted = calendar.audiences(log)
         days = int(periods.index(log.end) - periods.index(log.start.min())) + 1
-        size = (len(calendar) + len(reach)) * days
+        size = (len(calendar) + len(targeted)) * days
         check_limit("events and audiences times days", size, "Use fewer events, or a shorter log.")
         index, totals = totals_of(log, periods, group, outages)
         spans, seen = Spans.of(calendar, periods), totals["activities"].exposure > 0
-        kept = np.flatnonzero(spans.during(index)[:, seen].any(1) & reach.any(0))
+        kept = np.flatnonzero(spans.during(index)[:, seen].any(1) & targeted.any(0))
         calendar = calendar[kept]
         kind, present = pd.factorize(calendar.kind, sort=True)
         marks = pd.DataFrame(calendar.marks).groupby(kind)
         centre, scale = (x.fillna(0).to_numpy(float) for x in (marks.mean(), marks.std()))
         traits = np.nan_to_num(traits_of(calendar.marks, centre[kind], scale[kind]))
         spans = spans.take(kept)._replace(kind=kind)
-        events = Events(spans, traits, reach[:, kept], index, len(present))
+        events = Events(spans, traits, targeted[:, kept], index, len(present))
         kinds = [calendar.kinds[code] for code in present]
         return cls(
             calendar, kinds, centre, scale, events, totals, week_of(log, periods, seen.sum())

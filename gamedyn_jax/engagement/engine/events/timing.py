@@ -79,9 +79,9 @@ class Spans(NamedTuple):
         done = np.minimum(since / length, 1) if even else -np.expm1(-since / length)
         return np.diff(done) * np.clip(self.stop - self.start, 1, length)[:, None]
 
-    def doses(self, reach: np.ndarray, fatigue: Fatigue) -> np.ndarray:
+    def doses(self, targeted: np.ndarray, fatigue: Fatigue) -> np.ndarray:
         """(groups, events) the share of each event's full effect that each group gets."""
-        doses, number = reach.astype(float), np.arange(len(self.kind))
+        doses, number = targeted.astype(float), np.arange(len(self.kind))
         for first in number[::_BLOCK] if fatigue.depth else ():
             own = slice(first, first + _BLOCK)
             near = number[: own.stop][self.stop[: own.stop] > self.start[first] - MEMORY, None]
@@ -89,7 +89,7 @@ class Spans(NamedTuple):
             tiring |= fatigue.any_kind & (self.start[near] < self.start[own])
             gap = np.maximum(self.start[own] - self.stop[near], 0)
             rested = np.log(np.maximum(1 - fatigue.left(gap) * (tiring & (gap < MEMORY)), 1e-9))
-            doses[:, own] *= 1 + fatigue.depth * np.expm1(reach[:, near[:, 0]] @ rested)
+            doses[:, own] *= 1 + fatigue.depth * np.expm1(targeted[:, near[:, 0]] @ rested)
         return doses
 
 

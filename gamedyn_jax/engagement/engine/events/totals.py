@@ -90,9 +90,9 @@ def _expected_returns(cohort: np.ndarray, period: np.ndarray, periods: int) -> n
     return fit(minimize_scalar(lambda x: fit(x)[0], bounds=(0, 3), options={"xatol": 0.01}).x)[1]
 
 
-def contrasts_of(reach: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def contrasts_of(targeted: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """(contrasts, groups) uncorrelated ways in which the events' audiences differ, widest first."""
-    audiences = np.unique(reach, axis=1).astype(float)
+    audiences = np.unique(targeted, axis=1).astype(float)
     centred = audiences - weight @ audiences
     _, spread, axes = np.linalg.svd(np.sqrt(weight)[:, None] * centred, full_matrices=False)
     kept = np.flatnonzero(spread > 1e-6)[:_CONTRASTS]

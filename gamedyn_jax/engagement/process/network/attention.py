@@ -66,8 +66,8 @@ class Attention(nnx.Module):
 
     def rates(self, scales: Scales) -> Float[Array, "heads slots"]:
         """The decay rates `g`: learned multiples of a log-spaced start."""
-        reach = np.linspace(1, 0, self.own_slots, endpoint=False)[::-1]
-        own = scales.shortest * (scales.window / 2 / scales.shortest) ** reach
+        position = np.linspace(1, 0, self.own_slots, endpoint=False)[::-1]
+        own = scales.shortest * (scales.window / 2 / scales.shortest) ** position
         calendar = scales.week / 7 * 4.0 ** np.arange(-1, self.calendar_slots - 1)
         learned = self.log_rate[...]
         # A calendar slot that never fades would be an intercept that only matches can switch off.

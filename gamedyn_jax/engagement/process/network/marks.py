@@ -32,9 +32,14 @@ class Recorded(NamedTuple):
     """The most ticks that it could have lasted."""
 
 
+def fits_sessions(spec: Spec, schema: Schema) -> bool:
+    """Whether sessions take up time, and must fit among the activities that a chain has drawn."""
+    return bool(schema.levels) and schema.timed and spec.dead_time
+
+
 def most_ticks(pacing: Pacing | None, spec: Spec, schema: Schema, scales: Scales) -> Any:
     """How long a session may last and leave room for the activities that the chain has drawn."""
-    if pacing is None or not (schema.timed and spec.dead_time):
+    if pacing is None or not fits_sessions(spec, schema):
         return None
     return pacing.room / scales.duration_tick
 
@@ -147,7 +152,7 @@ class Marks(nnx.Module):
             else:
                 at_least = elapsed * (self.schema.timed and column == 0)
                 chance = jnp.where(at_least > 0, 1, jax.nn.sigmoid(outputs[0]))
-                law = _law(outputs, column, longest, scales)
+                law = _law(outputs, column, longest, scales)[1]
                 size = self._size(uniforms[column], outputs[0], law, (column, at_least), scales)
                 value = jnp.where(uniforms[column, 0] < chance, size, 0)
                 expected = jnp.concatenate([expected, (chance * size)[None]])
@@ -167,15 +172,14 @@ class Marks(nnx.Module):
         return jnp.maximum(jnp.minimum(size, largest), at_least)
 
 
-def _law(outputs: Array, index: int, longest: Array | None, scales: Scales) -> laws.Size:
-    """`longest` limits the first mark, which is then the duration."""
-    return laws.Size(
-        outputs[1],
-        outputs[2:],
-        scales.center[index],
-        scales.spread[index],
-        None if index else longest,
-    )
+def _law(
+    outputs: Array, index: int, longest: Array | None, scales: Scales
+) -> tuple[Array, laws.Size]:
+    """A mark's hurdle logit and the law of its size. `longest` limits the first, the duration."""
+    # One split has a far cheaper gradient than three slices.
+    odds, size, shape = jnp.split(outputs, [1, 2])
+    center, spread = scales.center[index], scales.spread[index]
+    return odds[0], laws.Size(size[0], shape, center, spread, None if index else longest)
 
 
 def means(
@@ -184,12 +188,12 @@ def means(
     """Each mark's chance of being positive, and its mean. No session outlasts `longest`."""
     found = []
     for index, (mark, own) in enumerate(zip(schema.marks, outputs, strict=False)):
-        law, largest = _law(own, index, longest, scales), _HEADROOM * scales.largest[index]
+        (odds, law), largest = _law(own, index, longest, scales), _HEADROOM * scales.largest[index]
         if mark.law == "log-normal":
             size = laws.mixture_mean(largest, law)
         else:
             size = jnp.minimum(laws.binomial_mean(law), jnp.ceil(largest))
-        found.append(jax.nn.sigmoid(own[0])[None] * jnp.stack([jnp.ones_like(size), size]))
+        found.append(jax.nn.sigmoid(odds)[None] * jnp.stack([jnp.ones_like(size), size]))
     return jnp.stack(found, 1)
 
 
@@ -201,17 +205,14 @@ def column_terms(
     scales: Scales,
 ) -> MarkTerms:
     """The log probability of one mark or of the category; zero where it is missing."""
-    value, censored, longest = seen.values[column], seen.censored, None if column else seen.longest
+    value, censored = seen.values[column], seen.censored
     if column == len(schema.marks):
         chosen = jnp.arange(len(outputs))[:, None] == value[None]
         term = jnp.where(chosen, jax.nn.log_softmax(outputs, 0), 0).sum(0)
         return MarkTerms(term, jnp.zeros_like(term))
-    positive = value > 0
-    # One split has a far cheaper gradient than three slices.
-    odds, size, shape = jnp.split(outputs, [1, 2])
-    hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds[0])
+    positive, (odds, law) = value > 0, _law(outputs, column, seen.longest, scales)
+    hurdle = jax.nn.log_sigmoid(jnp.where(positive, 1, -1) * odds)
     ticks = jnp.where(positive, jnp.maximum(value, 1), 1)
-    law = laws.Size(size[0], shape, scales.center[column], scales.spread[column], longest)
     if schema.marks[column].law == "log-normal":
         size = laws.mixture_log_prob(ticks, censored, law)
     else:

@@ -60,7 +60,7 @@ class Network(nnx.Module):
 
     def __init__(self, spec: Spec, schema: Schema) -> None:
         self.spec, self.schema = spec, schema
-        self.fits_sessions = bool(schema.levels) and schema.timed and spec.dead_time
+        self.fits_sessions = marks.fits_sessions(spec, schema)
         self.encoder = Encoder(spec, schema)
         self.attention = Attention(spec, schema)
         self.intensity = Intensity(spec, schema)

@@ -49,8 +49,8 @@ def empty(schema: Schema, lanes: int) -> Summaries:
 
 def _memories(scales: Scales) -> Float[Array, "memories 1"]:
     shortest = jnp.maximum(scales.window / 200, scales.shortest)
-    reach = jnp.linspace(0, 1, _MEMORIES)[:, None]
-    return shortest * (2 * scales.window / shortest) ** reach
+    position = jnp.linspace(0, 1, _MEMORIES)[:, None]
+    return shortest * (2 * scales.window / shortest) ** position
 
 
 def add(
