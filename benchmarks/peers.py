@@ -73,9 +73,9 @@ def boosted_trees(
     ago = np.arange(42)
     ago = ago[past.end - span - DAY * ago > past.start.min() + DAY]
     cutoffs = past.end - span - DAY * ago
-    targets = [window_actuals(past, cutoff, cutoff + span) for cutoff in cutoffs]
-    weight = np.repeat(np.exp(-ago / 28), [len(target) for target in targets])
-    outcomes = pd.concat(targets).drop(columns="player")
+    windows = [window_actuals(past, cutoff, cutoff + span) for cutoff in cutoffs]
+    weight = np.repeat(np.exp(-ago / 28), [len(window) for window in windows])
+    outcomes = pd.concat(windows).drop(columns="player")
     outcomes["p_return"] = outcomes["activities"] > 0
     earlier, latest = np.vstack([_features(past, at) for at in cutoffs]), _features(past, past.end)
     forecast = {}

@@ -170,20 +170,26 @@ def work(name: str, options: str) -> None:
     print(json.dumps(figures))
 
 
-def launch(command: list[str], cores: int | None, environment: dict[str, str]) -> Figures:
+def launch(
+    command: list[str], cores: int | None, environment: dict[str, str], limit: float | None = None
+) -> Figures:
     """Run a job on `cores` cores, where the system can pin it, and read its last line."""
     pin = []
     if cores and shutil.which("taskset"):
         pin = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
-    output = subprocess.check_output(pin + command, env=os.environ | environment, text=True)
+    output = subprocess.check_output(
+        pin + command, env=os.environ | environment, text=True, timeout=limit
+    )
     return json.loads(output.splitlines()[-1])
 
 
-def ours(job: Callable[..., Figures], cores: int | None, **options: Any) -> Figures:
+def ours(
+    job: Callable[..., Figures], cores: int | None, limit: float | None = None, **options: Any
+) -> Figures:
     """A job that is given a number of `cores` runs on the CPU."""
     command = [sys.executable, "-m", "benchmarks.speed", "--job", job.__name__, json.dumps(options)]
     platform = {"JAX_PLATFORMS": "cpu"} if cores else {}
-    return launch(command, cores, {"JAX_ENABLE_COMPILATION_CACHE": "false", **platform})
+    return launch(command, cores, {"JAX_ENABLE_COMPILATION_CACHE": "false", **platform}, limit)
 
 
 def peers(run: argparse.Namespace, job: str, models: list[str], passes: int) -> dict[str, Figures]:
@@ -234,6 +240,20 @@ def race_on_taxi(run: argparse.Namespace, cores: int | None) -> None:
     print(f"=> Taxi: {name}'s likelihood was not reached")
 
 
+def race_the_analyst(players: int) -> None:
+    """LightGBM is stopped once it has had a minute and twice our time."""
+    title, job = (
+        f"fit and score {players:,} players",
+        partial(ours, analyst_job, 2, players=players),
+    )
+    seconds = show(f"{title}, gamedyn", job(method="gamedyn"))["seconds"]
+    try:
+        peer = show(f"{title}, LightGBM", job(limit=2 * seconds + 60, method="LightGBM"))
+        print(f"=> {seconds / peer['seconds']:.2f}x LightGBM's time")
+    except subprocess.TimeoutExpired:
+        print(f"=> LightGBM's process had not finished after {2 * seconds + 60:.0f} s")
+
+
 def measure(run: argparse.Namespace) -> None:
     device = ours(device_job, None)
     cores, scale = (1, 1) if device["cpu"] else (None, 25)
@@ -268,14 +288,7 @@ def measure(run: argparse.Namespace) -> None:
         show("score from a state", ours(score_job, cores, players=100_000, repeats=repeats))
     if "analyst" in run.parts and device["cpu"]:
         for players in run.players:
-            both = [
-                show(
-                    f"fit and score {players:,} players, {name}",
-                    ours(analyst_job, 2, method=name, players=players),
-                )
-                for name in ("gamedyn", "LightGBM")
-            ]
-            print(f"=> {both[0]['seconds'] / both[1]['seconds']:.2f}x LightGBM's time")
+            race_the_analyst(players)
     if "progression" in run.parts:
         for players in (592, 20_000 * scale)[: 1 if run.quick else None]:
             result = ours(progression_job, cores, players=players)
