@@ -76,3 +76,12 @@ def growing_game(seed: int = 0, players: int = 12_000, known: int = 60) -> Case:
     rows = rows_of(np.maximum(rng.poisson((day >= born) & (day < born + life)), day == born), rng)
     willing = (rng.random(players) < 0.1)[rows["player"]]
     return Case.split(rows.assign(spend=4.99 * (rng.random(len(rows)) < 0.15 * willing)), known, 30)
+
+
+def good_month(seed: int = 0) -> Case:
+    """Steady, light players, who all came half as often again in the last four weeks."""
+    rng = np.random.default_rng(seed)
+    lift = np.where((np.arange(154) >= 35) & (np.arange(154) < 63), 1.5, 1)
+    counts = rng.poisson(rng.gamma(1, 0.05, (1500, 1)) * lift)
+    counts[:, 0] = 1
+    return Case.split(rows_of(counts, rng), 63, 91)

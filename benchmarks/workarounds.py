@@ -1,4 +1,4 @@
-"""What each workaround in `core/compiler.py` gains on a CPU, and what Flax's layers would cost.
+"""What `compiler.OLDER_CODE` gains on a CPU, and what Flax's layers would cost.
 
     python -m benchmarks.workarounds
 
@@ -20,7 +20,7 @@ from gamedyn_jax import engagement
 from gamedyn_jax.core import compiler
 from gamedyn_jax.engagement.process.network.encoder import GRU
 from gamedyn_jax.engagement.process.network.layers import Dense
-from gamedyn_jax.engagement.training import gradient, levels
+from gamedyn_jax.engagement.training import gradient
 
 
 def race(title: str, variants: dict[str, Callable[[], Any]], repeats: int) -> None:
@@ -42,7 +42,10 @@ def program(
     jax.clear_caches()
     lowered = jax.jit(lambda arrays: function.__wrapped__(*merged(arrays, arguments))).lower
     arrays = [None if isinstance(x, engagement.Spec) else x for x in arguments]
-    return partial(lowered(arrays).compile(options), arrays)
+    code, began = lowered(arrays), time.process_time()
+    compiled = code.compile(options)
+    print(f"Compiled in {time.process_time() - began:.1f} CPU s with {options}", flush=True)
+    return partial(compiled, arrays)
 
 
 def merged(arrays: list[Any], arguments: tuple[Any, ...]) -> list[Any]:
@@ -64,30 +67,19 @@ def flax_linear(own: Dense, x: Any) -> Any:
 
 
 def main() -> None:
-    log, both = (
-        replace(engagement.example_log(200), calendar=None),
-        compiler.OWN_LOOPS | compiler.OLDER_CODE,
-    )
-    with (
-        mock.patch.object(gradient, "update", wraps=gradient.update) as network,
-        mock.patch.object(levels, "_update", wraps=levels._update) as chain,
-    ):
+    jax.config.update("jax_enable_compilation_cache", False)
+    log = replace(engagement.example_log(200), calendar=None)
+    with mock.patch.object(gradient, "update", wraps=gradient.update) as network:
         engagement.fit(log, epochs=1, progress=False)
     training = partial(program, gradient.update, network.call_args.args)
-    variants = {"as it is": training(both), "without the older code": training(compiler.OWN_LOOPS)}
+    variants = {"as it is": training(compiler.OLDER_CODE), "without the older code": training({})}
     for name, (layer, call) in {
         "nnx.GRUCell": (GRU, flax_gru),
         "nnx.Linear": (Dense, flax_linear),
     }.items():
         with mock.patch.object(layer, "__call__", call):
-            variants[f"with {name}"] = training(both)
+            variants[f"with {name}"] = training(compiler.OLDER_CODE)
     race("The network's update", variants, 150)
-    counting = partial(program, levels._update, chain.call_args.args)
-    race(
-        "The chain's update",
-        {"as it is": counting(compiler.OWN_LOOPS), "without its own loops": counting({})},
-        100,
-    )
 
 
 if __name__ == "__main__":

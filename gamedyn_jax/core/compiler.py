@@ -7,15 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-OWN_LOOPS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-"""Library kernels for matrix products alone. No version of jax is known to end the need."""
 OLDER_CODE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-"""The older code generator, for the network's passes over a log. jax 0.11 drops it."""
+"""The older code generator compiles the network's passes a third sooner. jax 0.11 drops it."""
 
 
 def compiled(*static: str, older: bool = False, **more: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`jax.jit` with these options, for functions that the host calls. `more` goes to `jit`."""
-    options: dict[str, Any] = {**OWN_LOOPS, **(OLDER_CODE if older else {})}
+    """`jax.jit` for functions that the host calls, with `OLDER_CODE` if `older`."""
+    options: dict[str, Any] = OLDER_CODE if older else {}
     return partial(jax.jit, static_argnames=static, compiler_options=options, **more)
 
 

@@ -72,6 +72,15 @@ def side_by_side(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]
         return [work(shares[0]), *(other.result() for other in others)]
 
 
+def on_all_cores(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`work` on each of `items`, in a thread for each core. The first goes alone, to compile."""
+    found, count = {0: work(items[0])}, threads()
+    shares = [range(first, len(items), count) for first in range(1, min(count + 1, len(items)))]
+    for part in side_by_side(lambda share: {i: work(items[i]) for i in share}, shares or [()]):
+        found |= part
+    return [found[place] for place in range(len(items))]
+
+
 def threads() -> int:
     """How many small programs to run at once. XLA gains nothing from more cores within one."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -18,6 +18,8 @@ from gamedyn_jax.engagement.training import initial
 BEGIN = pd.Timestamp("2024-03-04", tz="UTC")
 CUT = "2024-03-29"
 SPECS = {"default": engagement.Spec(hidden=8), "paper": engagement.Spec.paper(hidden=8)}
+LEAN = engagement.Spec(hidden=4, slots=1, components=1, knots=0, rhythm=False, chained_marks=False)
+"""Compiles soonest, for tests in which the network's shape does not matter."""
 
 
 def at(hours):

@@ -188,6 +188,11 @@ class Oracle:
                 total += log_softmax(out + logits[1 + 2 * k :, 0])[int(value)]
                 continue
             mark, (hurdle, size) = self.schema.marks[k], out[:2] + logits[1 + 2 * k : 3 + 2 * k, 0]
+            if self.paced and mark.law == "log-normal":
+                earlier = np.array(
+                    [self.encoded(self.values[j], j)[2 * k : 2 * k + 2] for j in range(i)]
+                )
+                size += earlier[:, 1].sum() / ((earlier[:, 0] > 0).sum() + s.shrinkage[k])
             record = 1.0
             if self.paced and mark.sparse and mark.needs < 0:
                 (some, none, willing), positive = s.odds[k], (self.values[:i, k] > 0).sum()

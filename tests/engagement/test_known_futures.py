@@ -60,6 +60,12 @@ def test_activity_goes_on_declining_past_the_oldest_age_and_intervals_widen():
     ).is_monotonic_increasing
 
 
+def test_a_rise_that_all_players_shared_is_not_taken_to_go_on():
+    model, log, _, _ = fitted("good_month")
+    first, all_13 = (model.score(log, f"{7 * weeks}D")["activities"].sum() for weeks in (1, 13))
+    assert all_13 < 1.03 * 13 * first
+
+
 def test_few_of_those_who_never_paid_begin_to():
     past, future, days = made_up_logs.growing_game()
     log = engagement.read_log(past, amounts=["spend"])

@@ -13,7 +13,7 @@ from gamedyn_jax.engagement.engine.packing import stream
 from gamedyn_jax.engagement.training import batches, schedule, training_set
 from tests import hosts
 from tests.engagement import handmade
-from tests.engagement.handmade import CUT, SPECS, known, past
+from tests.engagement.handmade import CUT, LEAN, known, past
 
 HOST = """
 import pickle
@@ -38,7 +38,7 @@ def share(host=None):
     owner = frame["player"].map(lambda player: int(zlib.crc32(player.encode()) % 3 > 0))
     frame.loc[(owner == 0) & (frame["mode"] == "duel"), "mode"] = "solo"
     frame = frame if host is None else frame[owner == host]
-    return handmade.read(frame).before(CUT)
+    return handmade.read(frame, counts=[], amounts=[]).before(CUT)
 
 
 def segments(forecast):
@@ -51,7 +51,7 @@ def fit_and_forecast(patch, log, devices):
     patch.setattr(schedule, "_ROUND", (8, 8))
     patch.setattr(training_set, "_SAMPLE_ACTIVITIES", 600)
     patch.setattr(batches, "BATCHES", 4)
-    model = engagement.fit(log, SPECS["default"], devices=devices, lanes=8, checkpoint="kept")
+    model = engagement.fit(log, LEAN, devices=devices, lanes=8, checkpoint="kept")
     return model, model.forecast(log, "7D", paths=30, devices=devices)
 
 

@@ -218,8 +218,9 @@ def infer(engine: Engine, log: Log, prior: np.ndarray | None) -> tuple[np.ndarra
     """
     if engine.schema.levels and not engine.schema.columns:
         return np.zeros((1, len(log.players)), real()), _PRIOR_SCALES[:1]
-    found = []
-    for _, block in packing.blocks(log):
+
+    def of_block(block: Log) -> np.ndarray:
+        nonlocal prior
         frozen = freeze(engine, block, exact=False)
         effects = np.zeros((len(engine.schema.behaviours), len(block.players)))
         for _ in range(_NEWTON_STEPS):
@@ -230,5 +231,7 @@ def infer(engine: Engine, log: Log, prior: np.ndarray | None) -> tuple[np.ndarra
         if len(broken := np.flatnonzero(~np.isfinite(effects).all(1))):
             name = engine.schema.behaviours[broken[0]]
             raise FitError(f"The fit went non-finite in the player effects on {name}.")
-        found.append(effects.astype(real()))
+        return effects.astype(real())
+
+    found = devices.on_all_cores(of_block, [block for _, block in packing.blocks(log)])
     return devices.join(found), np.asarray(prior)

@@ -82,9 +82,10 @@ class Scaler:
     """Whether a player's time of arrival is a trait."""
     periods: Periods
     odds: list[list[float]]
+    shrinkage: list[float]
     rates: list[float]
     waits: list[float]
-    """These three are as in `Scales`."""
+    """These four are as in `Scales`."""
     outages: list[list[float]]
     """Each period in which the training log broke down, and the share of it that was recorded."""
     gain: list[float]
@@ -185,6 +186,7 @@ class Scaler:
             [starting.beta_prior(log, values) for values in columns.values()]
             if schema.levels
             else [],
+            [starting.shrinkage(log, values) for values in columns.values()],
             starting.rates(log, periods, schema).tolist(),
             waits.tolist(),
             [list(pair) for pair in lost.items()],
@@ -199,7 +201,7 @@ class Scaler:
         times = np.array([self.shortest, self.window, self.week, self.grid, duration_tick])
         values = [np.log(self.unit), *(times / self.unit), self.center, self.spread, self.largest]
         values += [self.gain, self.periods.length / self.unit, np.reshape(self.odds, (-1, 3)).T]
-        values += [self.rates, self.waits]
+        values += [self.shrinkage, self.rates, self.waits]
         return Scales(*(np.asarray(value, real()) for value in values))
 
     @cached_property

@@ -66,3 +66,16 @@ def beta_prior(log: Log, values: np.ndarray) -> list[float]:
         return logs @ logs / 20 - players @ terms
 
     return np.exp(minimize(loss, np.zeros(3), bounds=[(-8, 8)] * 3).x).round(6).tolist()
+
+
+def shrinkage(log: Log, values: np.ndarray) -> float:
+    """A mark's `Scales.shrinkage`: the variance of log sizes within players, over that between."""
+    owner, logs = log.owner[values > 0], np.log(values[values > 0])
+    logs = logs - logs.sum() / max(len(logs), 1)
+    count, sums, squares = (np.bincount(owner, logs**power) for power in range(3))
+    # The product of two sizes of one player has the variance between players as its mean.
+    between = ((sums**2 - squares) / np.maximum(count - 1, 1)).sum() / max(
+        count[count > 1].sum(), 1
+    )
+    share = np.clip(between / (logs @ logs / max(len(logs), 1) + 1e-12), 0.01, 0.9)
+    return round(float(1 / share - 1), 6)

@@ -23,7 +23,7 @@ def _checksums(log: Log) -> np.ndarray:
 
 
 def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    return np.append(ordered, 0)[np.searchsorted(ordered, values)] == values
+    return np.pad(ordered, (0, 1))[np.searchsorted(ordered, values)] == values
 
 
 def with_rows(seen: np.ndarray, log: Log) -> np.ndarray:

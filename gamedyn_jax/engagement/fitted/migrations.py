@@ -29,6 +29,7 @@ def model(stored: Stored) -> Contents:
     periods = Periods(length, float(end // length * length), clock["timezone"], [0.0, 1.0])
     added = {
         "odds": [],
+        "shrinkage": [],
         "rates": [],
         "waits": [],
         "outages": [],
@@ -58,6 +59,7 @@ def state(stored: Stored) -> Contents:
         ),
         "past.recent": unknown,
         "memory.summaries.positive": np.zeros((0, len(unknown)), np.float32),
+        "memory.summaries.sizes": np.zeros((0, len(unknown)), np.float32),
         "first": np.fmin(arrays["recent.arrival"], running),
         "installed": unknown,
         "returns": np.zeros((2, 0), int),

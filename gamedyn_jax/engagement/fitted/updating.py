@@ -19,6 +19,7 @@ from gamedyn_jax.engagement.engine.scaling import Profile, real
 from gamedyn_jax.engagement.fitted import continuity
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.fitted.state import RECENT, Past, State
+from gamedyn_jax.engagement.process.network.network import Memory
 from gamedyn_jax.engagement.process.schema import Player
 
 _BY_PLAYER = ("memory", "player", "position", "past", "belief", "until", "running")
@@ -75,10 +76,9 @@ def _past(fitted: Fitted, state: State, log: Log) -> Past:
     return Past(last, state.past.totals + totals, recent)
 
 
-def _advance(fitted: Fitted, state: State, log: Log) -> State:
-    """The state after `log`, which has the same players and the rows that their memories lack."""
+def _remembered(fitted: Fitted, state: State, log: Log) -> tuple[Memory, Position, np.ndarray]:
+    """The network's part of `_advance`, and when the running sessions started."""
     (spec, scaler, _), found = fitted.engine, []
-    fresh = np.isnan(state.position.entered) & np.isnan(state.running)
     for players, block in packing.blocks(log):
         settled, running = _settled(block)
         memory, position, player = devices.take(
@@ -88,19 +88,22 @@ def _advance(fitted: Fitted, state: State, log: Log) -> State:
         found.append(
             (replay.remember(fitted.engine, stream, player, memory), stream.position, running)
         )
-    memory, position, running = devices.join(found)
+    return devices.join(found)
+
+
+def _advance(fitted: Fitted, state: State, log: Log) -> State:
+    """The state after `log`, which has the same players and the rows that their memories lack."""
+    scaler, belief = fitted.engine.scaler, state.belief
     returns = state.returns.add(scaler.periods.returns(log, state.past.last), fill_value=0)
-    returns = returns.reindex(range(returns.index[0], returns.index[-1] + 1), fill_value=0).astype(
-        int
-    )
-    belief = state.belief
-    if belief is not None:
-        start, given = (
-            (state.profile, belief.first, belief.counts),
-            fresh | ~np.isnan(state.running),
-        )
-        counter = Counter.resumed(log, scaler, start, given, outages(returns))
-        belief = counting.believe(fitted.engine, counter, belief.prior)
+    returns = returns.reindex(range(returns.index[0], returns.index[-1] + 1), fill_value=0)
+    returns = returns.astype(int)
+    with devices.meanwhile(lambda: _remembered(fitted, state, log)) as remembered:
+        if belief is not None:
+            start = state.profile, belief.first, belief.counts
+            given = np.isnan(state.position.entered) | ~np.isnan(state.running)
+            counter = Counter.resumed(log, scaler, start, given, outages(returns))
+            belief = counting.believe(fitted.engine, counter, belief.prior)
+        memory, position, running = remembered.result()
     return replace(
         state,
         memory=memory,

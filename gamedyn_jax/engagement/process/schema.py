@@ -86,6 +86,8 @@ class Scales(NamedTuple):
     odds: Float[Tensor, "3 marks"]
     """Among players who ever would, the beta distribution of the share of their activities that
     have each mark; and the odds of being such a player."""
+    shrinkage: Float[Tensor, " marks"]
+    """How many of a player's own sizes count for as much as the population's mean."""
     rates: Float[Tensor, " levels"]
     """Where each level's activities in a period start from."""
     waits: Float[Tensor, " cycle"]

@@ -15,7 +15,7 @@ from gamedyn_jax.engagement.engine.event_effects import EventEffects
 from gamedyn_jax.engagement.engine.events.noise import Noise
 from gamedyn_jax.engagement.engine.events.timing import AFTERMATHS, Fatigue, Spans
 from gamedyn_jax.engagement.engine.scaling import Scaler
-from gamedyn_jax.engagement.process.network.marks import hurdle_shifts
+from gamedyn_jax.engagement.process.network import marks
 
 GAME = Game(players=400, days=112, noise=0.04)
 DAYS = np.array([6, 17, 29, 44, 53, 68, 83, 98])
@@ -152,5 +152,7 @@ def test_an_event_multiplies_the_chance_of_a_purchase_and_not_its_odds():
     scaler = Scaler.fit(engagement.example_live_log(20), engagement.Spec())
     record, lift = np.array([[-1.0, 0.0, 0.5]]), np.array([[2.0, 0.5, 2.0]])
     usual = np.log(scaler.gain[0] - 1)
-    shift = hurdle_shifts(np.log(lift), record, scaler.schema, scaler.scales)[:1]
+    shift = marks.shifts(
+        np.log(lift), np.stack([record, 0 * record]), scaler.schema, scaler.scales
+    )[:1]
     np.testing.assert_allclose(expit(usual + shift), lift * expit(usual + record), rtol=1e-5)

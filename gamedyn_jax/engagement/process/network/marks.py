@@ -75,16 +75,17 @@ def boosted(scales: Scales, boost: Float[Array, "marks lanes"], schema: Schema) 
     return scales._replace(center=scales.center[:, None] + (sized * scales.gain)[:, None] * boost)
 
 
-def hurdle_shifts(
-    boost: Array, propensities: Array, schema: Schema, scales: Scales
+def shifts(
+    boost: Array, record: Float[Array, "2 marks lanes"], schema: Schema, scales: Scales
 ) -> Float[Array, "logits lanes"]:
-    """What outside events and the player's record add to the hurdles of the sparse marks."""
+    """What the player's `record` adds to each hurdle and size, and events to the sparse hurdles."""
+    propensities, sizes = record
     sparse = np.array([mark.sparse for mark in schema.marks], bool)
     # This multiplies the chance, not the odds, of a player who has the odds of their record.
     odds = (scales.gain - 1)[:, None] * jnp.exp(propensities)
     raised = boost - jnp.log(jnp.maximum(1 - odds * jnp.expm1(boost), 0.05))
-    shifts = propensities + jnp.where(sparse[:, None], raised, 0)
-    both = jnp.stack([shifts, jnp.zeros_like(shifts)], 1).reshape(-1, boost.shape[1])
+    hurdles = propensities + jnp.where(sparse[:, None], raised, 0)
+    both = jnp.stack([hurdles, sizes], 1).reshape(-1, boost.shape[1])
     return jnp.pad(both, ((0, len(schema.labels)), (0, 0)))
 
 

@@ -120,10 +120,9 @@ class Network(nnx.Module):
             logits = prediction.levels + slots.sum(1)
         else:
             logits = prediction.levels + slots[:, : self.attention.own_slots].sum(1)
-            record = summaries.propensities(memory.summaries, self.schema, scales)
-            logits += marks.hurdle_shifts(
-                pacing.boost, record * self.spec.summaries, self.schema, scales
-            )
+            parts = summaries.propensities, summaries.usual_sizes
+            record = jnp.stack([part(memory.summaries, self.schema, scales) for part in parts])
+            logits += marks.shifts(pacing.boost, record * self.spec.summaries, self.schema, scales)
         if not self.spec.summaries:
             return logits, prediction.context
         when = [log_time(at.silence, scales)[None], jnp.exp(-at.silence)[None]]

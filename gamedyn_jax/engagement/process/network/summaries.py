@@ -32,7 +32,9 @@ class Summaries(NamedTuple):
     phase: Float[Array, " lanes"]
     """When in the week the last activity entered."""
     positive: Float[Array, "marks lanes"]
-    """How many activities had each mark. It has no rows without a chain."""
+    sizes: Float[Array, "marks lanes"]
+    """How many activities had each mark, and the sum of its standardised log sizes. Neither has
+    rows without a chain."""
 
 
 def empty(schema: Schema, lanes: int) -> Summaries:
@@ -44,7 +46,7 @@ def empty(schema: Schema, lanes: int) -> Summaries:
         jnp.zeros((2, _MEMORIES, lanes)),
         jnp.zeros((len(schema.marks) * bool(schema.levels), lanes)),
     )
-    return Summaries(zero, zero, counts, marks, habit, zero, zero, positive)
+    return Summaries(zero, zero, counts, marks, habit, zero, zero, positive, positive)
 
 
 def _memories(scales: Scales) -> Float[Array, "memories 1"]:
@@ -77,6 +79,7 @@ def add(
         _HABIT_MEMORY * old.habit_weight + fresh,
         event.phase + event.busy / scales.week,
         old.positive + (marks[: 2 * len(old.positive) : 2] > 0),
+        old.sizes + marks[1 : 2 * len(old.sizes) : 2],
     )
 
 
@@ -101,6 +104,14 @@ def propensities(
         return jnp.zeros_like(summaries.positive)
     moved = log_odds(summaries.positive, summaries.activities[None]) - log_odds(0 * some, 0 * some)
     return rare * jnp.maximum(moved, -12)
+
+
+def usual_sizes(
+    summaries: Summaries, schema: Schema, scales: Scales
+) -> Float[Array, "marks lanes"]:
+    """The player's mean standardised log size of each amount or duration, under its prior."""
+    normal = np.array([mark.law == "log-normal" for mark in schema.marks], bool)[:, None]
+    return normal * summaries.sizes / (summaries.positive + scales.shrinkage[:, None])
 
 
 def habit(summaries: Summaries) -> Float[Array, "waves lanes"]:
