@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("events", type=int)
     parser.add_argument("outside", type=int, nargs="?", default=0)
     parser.add_argument("--paths", type=int, default=20)
+    parser.add_argument("--days", type=int, nargs="+", default=[7])
     options, began = parser.parse_args(), time.process_time()
 
     def done(step: str) -> None:
@@ -69,14 +70,22 @@ def main() -> None:
         began = time.process_time()
 
     few = steady_log(min(options.players, 50), options.events, options.outside)
-    engagement.fit(few, epochs=1).forecast(few, "7D", paths=options.paths)
+    model = engagement.fit(few, epochs=1)
+    for days in options.days:
+        model.score(few, f"{days}D")
+        model.forecast(few, f"{days}D", paths=options.paths)
     done("compile")
     log = steady_log(options.players, options.events, options.outside)
     done(f"read {len(log):,} activities")
     model = engagement.fit(log, epochs=1)
     done("fit, one pass")
-    forecast = model.forecast(log, "7D", paths=options.paths)
-    done(f"forecast, {forecast.simulated_events:,} simulated activities")
+    state = model.state(log)
+    done("state")
+    for days in options.days:
+        model.score(state, f"{days}D")
+        done(f"score {days} days")
+        forecast = model.forecast(state, f"{days}D", paths=options.paths)
+        done(f"forecast {days} days, {forecast.simulated_events:,} simulated activities")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from matplotlib.figure import Figure
 from numpyro.infer import MCMC
 
@@ -64,6 +65,13 @@ def engagement_methods(players: int, seed: int, folder: Path) -> None:
     state = timed(model.state, past)
     timed(state.save, folder / "state")
     timed(model.update, state, log)
+    timed(model.score, state)
+    timed(model.forecast, state, newcomers=True, progress=False, name="forecast with newcomers")
+    timed(model.cohorts, past)
+    timed(model.lifetime_value, state, "purchases", "3M")
+    timed(model.calendar_effects, past)
+    arms = np.where(np.arange(len(log.players)) % 2, "treated", "control")
+    timed(engagement.experiment, log, arms, CUT, model=model)
     for method in (model.log_likelihood, model.evaluate):
         timed(method, log, CUT)
     drawn(report.plot_residuals, timed(model.residuals, log, CUT))

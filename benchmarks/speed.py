@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -30,9 +31,14 @@ import numpy as np
 from benchmarks.datasets import DATASETS, load, load_taxi, per_event
 from benchmarks.engagement_growth import sessions_log, steady_log
 from gamedyn_jax import engagement, progression
+from gamedyn_jax.core.sharding import ALONE
 from gamedyn_jax.engagement.baselines.constants import combinations
 from gamedyn_jax.engagement.data.outcomes import window_actuals
-from gamedyn_jax.engagement.training import levels
+from gamedyn_jax.engagement.forecasting import summing
+from gamedyn_jax.engagement.process import counts, simulation
+from gamedyn_jax.engagement.training import gradient, levels, schedule
+from gamedyn_jax.engagement.training.batches import lanes_for
+from gamedyn_jax.engagement.training.training_set import TrainingSet
 from gamedyn_jax.progression.data.examples import PAPER_PARAMETERS
 
 Figures = dict[str, Any]
@@ -40,6 +46,7 @@ PARTS = (
     "training",
     "simulation",
     "score",
+    "host",
     "progression",
     "posterior",
     "agreement",
@@ -101,6 +108,39 @@ def score_job(players: int, repeats: int) -> Figures:
     model = engagement.fit(log.select(np.arange(2000)), epochs=1, progress=False)
     score = partial(model.score, model.state(log))
     return speed(players, [timed(score)[1] for _ in range(repeats + 1)])
+
+
+def host_job(players: int) -> Figures:
+    """The share of 30 passes of training, and of a forecast, spent outside compiled programs."""
+    log, inside = sessions_log(players), [0.0]
+
+    def clocked(program: Callable[..., Any], *arguments: Any) -> Any:
+        result, seconds = timed(partial(program, *arguments))
+        inside[0] += seconds
+        return result
+
+    def share(work: Callable[[], Any]) -> float:
+        work()
+        inside[0] = 0
+        seconds = timed(work)[1]
+        return 1 - inside[0] / seconds
+
+    model = engagement.fit(log, epochs=1, progress=False)
+    data = TrainingSet(log, ALONE)
+    options = schedule.Options(0, 30, lanes_for(data, None), None, None)
+    programs = {gradient: "update", simulation: "run", counts: "draw", summing: "_add _pooled"}
+    with ExitStack() as stack:
+        for module, names in programs.items():
+            for name in names.split():
+                stack.enter_context(
+                    mock.patch.object(module, name, partial(clocked, getattr(module, name)))
+                )
+        return {
+            "training": share(
+                lambda: schedule.Run(model.fitted.engine, data, options).train(False)
+            ),
+            "forecast": share(partial(model.forecast, model.state(log), progress=False)),
+        }
 
 
 def analyst_job(method: str, players: int) -> Figures:
@@ -286,6 +326,8 @@ def measure(run: argparse.Namespace) -> None:
         compare("simulation", result, rivals, list(rivals))
     if "score" in run.parts:
         show("score from a state", ours(score_job, cores, players=100_000, repeats=repeats))
+    if "host" in run.parts:
+        show("the host's share of the time", ours(host_job, cores, players=5000 * scale))
     if "analyst" in run.parts and device["cpu"]:
         for players in run.players:
             race_the_analyst(players)
