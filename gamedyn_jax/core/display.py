@@ -1,7 +1,10 @@
-"""Short text and notebook displays of a title and a few facts."""
+"""What terminals and notebooks show: a title with a few facts, and progress bars."""
 
+import sys
 from collections.abc import Mapping
 from html import escape
+
+from tqdm.auto import tqdm
 
 
 def as_text(title: str, facts: Mapping[str, object]) -> str:
@@ -29,3 +32,9 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.6g}"
     return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def progress_bar(total: int | None, description: str, enabled: bool = True) -> tqdm:
+    """A bar that shows in terminals and notebooks, and stays quiet when output is piped."""
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    return tqdm(total=total, desc=description, disable=not (enabled and watched), leave=False)

@@ -17,8 +17,8 @@ import pandas as pd
 from jaxtyping import Array, Bool
 
 from gamedyn_jax.core.devices import bucket, lanes, pad
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import FitError, InputError
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.engagement.baselines import hawkes, metrics
 from gamedyn_jax.engagement.baselines.constants import Constants
 from gamedyn_jax.engagement.data.log import Log

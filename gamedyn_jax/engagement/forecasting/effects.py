@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import InputError
 from gamedyn_jax.core.limits import check_count
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.data.resolution import id_hashes
 from gamedyn_jax.engagement.engine import counting, packing, replay

@@ -10,9 +10,8 @@ import pandas as pd
 
 from gamedyn_jax.core import devices
 from gamedyn_jax.core.devices import Tensor
-from gamedyn_jax.core.display import as_html, as_text
+from gamedyn_jax.core.display import as_html, as_text, progress_bar
 from gamedyn_jax.core.errors import InputError
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.core.sharding import ALONE, Workers
 from gamedyn_jax.engagement.fitted.fitted import Fitted
 from gamedyn_jax.engagement.fitted.state import State

@@ -11,8 +11,8 @@ import numpy as np
 
 from gamedyn_jax.core import compiler, devices
 from gamedyn_jax.core.checkpoint import Checkpoint
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import FitError
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.engagement.data.log import Log
 from gamedyn_jax.engagement.engine import packing, replay
 from gamedyn_jax.engagement.engine.replay import Engine, Seen

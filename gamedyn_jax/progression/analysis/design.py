@@ -12,9 +12,9 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import optimize
 
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import FitError, InputError
 from gamedyn_jax.core.limits import check_choice, check_number
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.analysis.changes import Proposal, change_table, review_table
 from gamedyn_jax.progression.analysis.prospects import Simulator
 from gamedyn_jax.progression.data.descriptives import quit_table

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from scipy import optimize
 
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import FitError
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.data.packing import evidence
 from gamedyn_jax.progression.data.panel import Panel
 from gamedyn_jax.progression.inference.priors import (

@@ -17,8 +17,8 @@ from numpyro.infer.util import ParamInfo
 from scipy import optimize, special
 
 from gamedyn_jax.core import devices
+from gamedyn_jax.core.display import progress_bar
 from gamedyn_jax.core.errors import FitError
-from gamedyn_jax.core.progress import progress_bar
 from gamedyn_jax.progression.inference.mode import Mode
 from gamedyn_jax.progression.inference.run import Run
 from gamedyn_jax.progression.inference.target import (
