@@ -1,21 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test gpu lint notebooks reference
+.PHONY: demo test gpu lint test-long reference
 
 demo: .venv/installed
 	$(BIN)/gamedyn demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # With the Python that has the GPU's jax, and pytest: make gpu PYTHON=...
 gpu:
 	$(PYTHON) -m pytest -q tests/engagement/process tests/engagement/test_transfers.py tests/progression/process tests/released
 	$(PYTHON) -m benchmarks.speed
 
-notebooks: .venv/installed-test
-	$(BIN)/pytest -n 2 -m notebooks tests/test_notebooks.py
+test-long: .venv/installed-test
+	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 reference: .venv/installed
 	$(BIN)/python docs/reference/generate.py

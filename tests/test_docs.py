@@ -12,13 +12,20 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def over(pages):
-    return pytest.mark.parametrize(
-        "page", pages, ids=lambda page: f"{page.parent.name}/{page.name}"
-    )
+def over(pages, long=lambda page: False):
+    cases = [
+        pytest.param(
+            page, id=page.relative_to(ROOT).as_posix(), marks=[pytest.mark.long] * long(page)
+        )
+        for page in pages
+    ]
+    return pytest.mark.parametrize("page", cases)
 
 
-@over([page for page in PAGES if "```python" in page.read_text("utf-8")])
+@over(
+    [page for page in PAGES if "```python" in page.read_text("utf-8")],
+    long=lambda page: page.name not in ("README.md", "files.md"),
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")

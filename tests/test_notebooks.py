@@ -23,7 +23,7 @@ def test_a_notebooks_links_lead_to_files(path):
     assert [link for link in links if not (path.parent / link).exists()] == []
 
 
-@pytest.mark.notebooks
+@pytest.mark.long
 @each
 def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
     monkeypatch.setenv("GAMEDYN_NOTEBOOK_SIZE", "small")

@@ -77,6 +77,7 @@ def test_arviz_reads_the_export(posterior):
     assert arviz.loo(data, pointwise=True).pareto_k.shape == (PLAYERS,)
 
 
+@pytest.mark.long
 def test_blackjax_samples_the_same_posterior(posterior):
     effects, sampler = posterior
     density = effects.log_density()
@@ -137,6 +138,7 @@ def test_wrong_settings_are_named(experiment, options, message):
         EffectsModel(model, log, **options)
 
 
+@pytest.mark.long
 def test_svi_fits_the_whole_network():
     log = engagement.read_log(handmade.sessions(), amounts=["spend"])
     model = handmade.model_of(log, handmade.LEAN)

@@ -119,6 +119,7 @@ def test_an_unclear_test_is_refused(options, message):
         experiment(read(rows), **{"arms": arms, "since": SINCE, "model": False} | options)
 
 
+@pytest.mark.long
 def test_the_model_knows_nothing_of_the_test(monkeypatch):
     rows, arms, _ = world(4)
     log, models = read(rows.assign(variant=rows["player"].map(arms)), attributes="variant"), []

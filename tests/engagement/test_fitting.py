@@ -95,7 +95,7 @@ def test_the_time_unit_changes_nothing():
 @pytest.mark.parametrize(
     "times",
     [
-        pytest.param([np.arange(30.0)] * 25, id="constant gaps"),
+        pytest.param([np.arange(30.0)] * 25, id="constant gaps", marks=pytest.mark.long),
         pytest.param([[1.5, 1.5, 1.5, 2.25, 2.25, 7.125]] * 3, id="tied times"),
         pytest.param([[0.123, 5.321]] + [[float(i)] for i in range(30)], id="one-event players"),
         pytest.param(poisson_times(1), id="one player"),
@@ -116,6 +116,7 @@ def test_a_horizon_far_beyond_the_log_is_refused():
         engagement.fit(log, SMALL, epochs=1).forecast(log, 1e9)
 
 
+@pytest.mark.long
 def test_double_precision_agrees_with_single():
     log = bare(poisson_times())
     single = engagement.fit(log, SMALL, epochs=1)
@@ -164,7 +165,9 @@ def test_a_fit_that_goes_non_finite_says_where(monkeypatch):
         engagement.fit(bare(poisson_times()), SMALL)
 
 
-@pytest.mark.parametrize(("epochs", "stop"), [(None, 2), (None, 4), (6, 3)])
+@pytest.mark.parametrize(
+    ("epochs", "stop"), [(None, 2), pytest.param(None, 4, marks=pytest.mark.long), (6, 3)]
+)
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch, epochs, stop):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(schedule, "_MOST_ROUNDS", 3)
@@ -222,6 +225,7 @@ def test_a_bad_spec_is_refused(changes):
         engagement.Spec(**changes)
 
 
+@pytest.mark.long
 def test_a_saved_model_gives_identical_results_in_a_new_process(tmp_path):
     log, model = bare(poisson_times()), engagement.fit(bare(poisson_times()), SMALL, epochs=2)
     model.save(tmp_path / "model.gamedyn")

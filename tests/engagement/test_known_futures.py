@@ -22,7 +22,7 @@ def fitted(name):
     [
         ("outage", 0.95, 1.05),
         ("timer_bot", 0.95, 1.05),
-        ("subscriptions", 0.92, 1.08),
+        pytest.param("subscriptions", 0.92, 1.08, marks=pytest.mark.long),
         ("young_game", 1 / 1.5, 1.5),
     ],
 )
@@ -42,6 +42,7 @@ def test_a_bot_does_not_blur_the_other_players():
     assert errors[0] < 1.05 * errors[1]
 
 
+@pytest.mark.long
 def test_renewals_fall_on_the_billing_day():
     model, log, _, _ = fitted("subscriptions")
     week = model.score(log, "7D")

@@ -55,6 +55,7 @@ def fit_and_forecast(patch, log, devices):
     return model, model.forecast(log, "7D", paths=30, devices=devices)
 
 
+@pytest.mark.long
 def test_two_hosts_of_two_devices_give_the_single_device_result(tmp_path, monkeypatch):
     hosts.run(HOST, tmp_path)
     (tmp_path / "kept").unlink()

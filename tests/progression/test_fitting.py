@@ -41,6 +41,7 @@ def test_the_mode_recovers_the_truth_and_beats_its_likelihood(map_model, true_mo
     np.testing.assert_allclose(survival.predicted, survival.observed, atol=0.03)
 
 
+@pytest.mark.long
 def test_another_seed_and_another_panel_need_no_compiling(map_model, level_panel, monkeypatch):
     chex.clear_trace_counter()
     once = jax.jit(jax.value_and_grad(chex.assert_max_traces(log_density, 1)))
@@ -50,6 +51,7 @@ def test_another_seed_and_another_panel_need_no_compiling(map_model, level_panel
     assert fit(progression.example_panel(seed=1), PLAIN, "map").converged
 
 
+@pytest.mark.long
 def test_the_default_posterior_converges(posterior, true_model, map_model):
     table, truth = posterior.summary(), true_model.summary()["mean"]
     assert posterior.converged
@@ -66,6 +68,7 @@ def test_the_default_posterior_converges(posterior, true_model, map_model):
     assert "largest R-hat" in repr(posterior)
 
 
+@pytest.mark.long
 def test_arviz_reads_the_posterior_and_agrees_on_its_diagnostics(posterior, level_panel):
     arviz = pytest.importorskip("arviz")
     tree = posterior.to_arviz(level_panel)
@@ -87,6 +90,7 @@ def one_class(level_panel):
     return fit(level_panel, Spec(classes=1), "map")
 
 
+@pytest.mark.long
 def test_compare_prefers_two_classes_to_one(posterior, map_model, one_class, level_panel):
     models = {"one": one_class, "two": posterior, "two by mode": map_model}
     table = progression.compare(models, level_panel).set_index("model")
@@ -191,7 +195,7 @@ def test_players_who_are_all_alike_leave_a_class_empty_but_finite():
     assert np.isfinite(model.classes(replace(panel, points=None)).probability).all()
 
 
-@pytest.mark.parametrize("completed", [24, 3])
+@pytest.mark.parametrize("completed", [24, pytest.param(3, marks=pytest.mark.long)])
 def test_the_mode_predicts_no_quits_where_nobody_quits_and_the_reverse(completed):
     histories = np.random.default_rng(0).poisson(20, (592, completed)) + 1
     panel = oracle.panel_of(list(histories), np.full(24, 20))
@@ -215,18 +219,18 @@ def test_fits_with_nothing_to_go_on_are_refused(level_panel):
         fit(level_panel.to_frame())
 
 
-def test_a_saved_model_gives_the_same_in_a_new_process(posterior, level_panel, tmp_path):
-    posterior.save(tmp_path / "model.gamedyn")
+def test_a_saved_model_gives_the_same_in_a_new_process(map_model, level_panel, tmp_path):
+    map_model.save(tmp_path / "model.gamedyn")
     loaded = gamedyn_jax.load(tmp_path / "model.gamedyn")
-    assert (loaded.spec, loaded.record) == (posterior.spec, posterior.record)
-    pd.testing.assert_frame_equal(loaded.summary(), posterior.summary(), check_exact=True)
+    assert (loaded.spec, loaded.record) == (map_model.spec, map_model.record)
+    pd.testing.assert_frame_equal(loaded.summary(), map_model.summary(), check_exact=True)
     script = (
         "import gamedyn_jax as gd; from gamedyn_jax.progression import example_panel;"
         "gd.load('model.gamedyn').decisions(example_panel()).to_parquet('found.parquet')"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     found = pd.read_parquet(tmp_path / "found.parquet")
-    pd.testing.assert_frame_equal(found, posterior.decisions(level_panel), check_exact=True)
+    pd.testing.assert_frame_equal(found, map_model.decisions(level_panel), check_exact=True)
 
 
 def test_every_setting_survives_saving(tmp_path):

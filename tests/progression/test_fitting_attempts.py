@@ -43,6 +43,7 @@ def test_the_gain_from_easing_is_right_for_players_of_another_process():
     assert review.index[0] == study.WALL and review.gain_if_eased[study.DULL] < 0.05 * gain
 
 
+@pytest.mark.long
 def test_the_posterior_agrees_with_the_mode(fitted, attempt_panel):
     with pytest.warns(ConvergenceWarning):
         model = fit(attempt_panel, max_draws=60)

@@ -77,7 +77,7 @@ def test_cohorts_count_what_was_seen_and_simulate_the_rest():
     )
     real = log.to_frame().assign(spend=lambda x: x["spend"].mask(x["open"], 0))
     born = real.groupby("player")["time"].min().dt.floor("D")
-    week = (born - born.dt.weekday * DAY).dt.strftime("%Y-%m-%d")
+    week = (born - born.dt.day_of_week * DAY).dt.strftime("%Y-%m-%d")
     label = week + ", " + log.attributes["country"].to_numpy()
     drawn = model.simulate(log, "14D", paths=paths)
     rows = pd.concat([real.merge(pd.DataFrame({"path": range(paths)}), how="cross"), drawn])

@@ -101,6 +101,7 @@ def test_a_log_with_one_player_fewer_reuses_the_compiled_likelihood(monkeypatch)
     np.testing.assert_allclose(found, whole[1:], rtol=1e-5)
 
 
+@pytest.mark.long
 def test_the_gradient_matches_finite_differences_under_vmap():
     model, log = known("default"), past()
     data, rng = model.pack(log), np.random.default_rng(0)
@@ -145,7 +146,7 @@ def test_no_activity_is_scored_with_a_state_that_has_seen_it(name):
     assert after[5] != before[5]
 
 
-@pytest.mark.parametrize("days", [60, 273])
+@pytest.mark.parametrize("days", [pytest.param(60, marks=pytest.mark.long), 273])
 def test_long_silences_do_not_alias_the_rhythm(days):
     model, log = handmade.model_of(past(), replace(SPECS["default"], levels=0)), past().select([0])
     log = replace(log, until=log.until + 24 * days)

@@ -51,6 +51,7 @@ def test_more_variance_raises_operations_by_the_lognormal_factor(level_panel):
     assert overall(effect, "operations").relative == pytest.approx(np.expm1(0.2), abs=0.005)
 
 
+@pytest.mark.long
 def test_a_fitted_models_interval_holds_the_true_effect(map_model, true_model, level_panel):
     points = np.array(PAPER_POINTS) * np.r_[1, 1, 1, np.full(21, 1.3)]
     fitted, true = (

@@ -25,6 +25,7 @@ def posterior_of(model, start):
     return jax.device_get(sampler.get_samples())
 
 
+@pytest.mark.long
 def test_class_shares_that_depend_on_a_covariate():
     invited = np.random.default_rng(0).normal(size=592)
 
@@ -48,6 +49,7 @@ def test_class_shares_that_depend_on_a_covariate():
     np.testing.assert_allclose(np.asarray(pointwise)[2], expected, atol=1e-3)
 
 
+@pytest.mark.long
 def test_continuous_random_effects_in_place_of_classes():
     spec = Spec(classes=1, level_effects=False)
     achievers = jax.tree.map(lambda value: value[1:], conform(PAPER_PARAMETERS, PLAIN))
@@ -131,6 +133,7 @@ model.save(f"{host}.gamedyn")
 """
 
 
+@pytest.mark.long
 def test_two_hosts_of_two_devices_give_the_single_device_fit(map_model, level_panel, tmp_path):
     import gamedyn_jax
 

@@ -16,6 +16,7 @@ PLAIN = Spec(level_effects=False)
 IDENTIFIED = ["share", "variance", "baseline", "persistence", "accomplishment"]
 
 
+@pytest.mark.long
 def test_a_long_game_ends_at_the_mode_of_its_whole_look_ahead(monkeypatch):
     rng = np.random.default_rng(0)
     histories = [rng.lognormal(3, 0.4, min(3 + n, 70)) for n in rng.geometric(1 / 25, 30)]
@@ -47,6 +48,7 @@ def test_a_climber_steps_off_an_exponential_wall():
     np.testing.assert_array_equal(climber.step_off_walls(Mode(found, np.eye(2), 0.0, True)), found)
 
 
+@pytest.mark.long
 def test_a_large_panel_is_searched_on_samples_to_the_same_mode(map_model, level_panel, monkeypatch):
     monkeypatch.setattr(mode, "SEARCH_CELLS", 20_000)
     monkeypatch.setattr(mode, "CURVATURE_CELLS", 20_000)

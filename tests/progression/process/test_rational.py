@@ -39,6 +39,7 @@ def test_classes_of_different_kinds_equal_the_full_tree(case, mixed):
     np.testing.assert_allclose(log_likelihood(parameters, panel, spec), expected, atol=0.02)
 
 
+@pytest.mark.long
 def test_the_gradient_matches_finite_differences(case, mixed):
     (panel, _), (parameters, spec) = case, mixed
     score = jax.jit(jax.value_and_grad(lambda p: log_likelihood(p, panel, spec).sum()))
