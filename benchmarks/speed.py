@@ -56,8 +56,6 @@ PARTS = (
 )
 # Keeping freed memory makes EasyTPP several times faster than it is out of the box.
 PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-# A shared machine's speed drifts, so trainers take turns and each keeps its fastest pass.
-TURNS = 3
 RATE = itemgetter("per_second")
 TAXI_EPOCHS = (4, 6, 8, 12, 16, 24, 32, 48, 64)
 
@@ -87,7 +85,7 @@ def training_job(paper: bool, players: int, repeats: int) -> Figures:
     log = replace(engagement.example_log(players), calendar=None)
     spec = engagement.Spec.paper(hidden=64) if paper else engagement.Spec()
     # The chain's fit would run beside the passes, and be counted in them. `analyst` includes it.
-    with mock.patch.object(levels, "_UPDATES", 4):
+    with mock.patch.object(levels, "fit", return_value=({}, np.zeros(2))):
         history = engagement.fit(log, spec, epochs=repeats + 2, progress=False).history
     elapsed = history["cpu_seconds" if on_cpu() else "seconds"]
     return speed(len(log), np.diff(elapsed, prepend=0).tolist())
@@ -308,7 +306,7 @@ def measure(run: argparse.Namespace) -> None:
                 "default": show("training, Spec()", train(paper=False)),
                 **peers(run, "training", ["SAHP", "THP", "IntensityFree", "RMTPP"], repeats),
             }
-            for _ in range(1 if run.quick else TURNS)
+            for _ in range(1 if run.quick else run.turns)
         ]
         best = {name: max((turn[name] for turn in turns), key=RATE) for name in turns[0]}
         paper, default = best.pop("paper"), best.pop("default")
@@ -357,6 +355,7 @@ def main() -> None:
     parser.add_argument("--peer-python", help="adds EasyTPP, and with --data the race on Taxi")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--players", nargs="+", type=int, default=[20_000], help="for `analyst`")
+    parser.add_argument("--turns", type=int, default=3, help="each trainer keeps its fastest")
     parser.add_argument("--quick", action="store_true", help="only check that everything runs")
     parser.add_argument("--job", nargs=2, help=argparse.SUPPRESS)
     run = parser.parse_args()

@@ -17,7 +17,7 @@ from gamedyn_jax.progression.data.cohorts import (
 from gamedyn_jax.progression.data.descriptives import observed_survival
 from gamedyn_jax.progression.data.packing import pack, survivors_by_level
 from gamedyn_jax.progression.data.panel import Panel
-from gamedyn_jax.progression.inference.estimate import Estimate, interval
+from gamedyn_jax.progression.inference.estimate import SIMULATED_SHRINK, Estimate, interval
 from gamedyn_jax.progression.process.beliefs import Beliefs
 from gamedyn_jax.progression.process.parameters import Parameters
 from gamedyn_jax.progression.process.simulation import (
@@ -80,7 +80,9 @@ class Simulator:
         values = [function(self.estimate.parameters, cohort) for cohort in cohorts]
         centre = jax.tree.map(lambda *rows: np.mean(rows, axis=0, dtype=float), *values)
         count = int(np.clip(self.affordable, 20, most_draws))
-        departures = self.estimate.deviations(lambda draw: function(draw, cohorts[0]), count)
+        departures = self.estimate.deviations(
+            lambda draw: function(draw, cohorts[0]), count, SIMULATED_SHRINK
+        )
         draws = jax.tree.map(np.add, centre, departures)
         if self.estimate.record.method == "mcmc":
             centre = jax.tree.map(lambda rows: rows.mean(0), draws)

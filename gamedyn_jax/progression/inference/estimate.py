@@ -17,7 +17,9 @@ from gamedyn_jax.progression.process.spec import Spec
 
 # Draws of the normal approximation are pulled this close to the mode, and what is computed from
 # them is pushed back out: the delta method. Far from the mode the approximation means nothing.
-SHRINK = 0.25
+SHRINK = 0.05
+# A simulation changes in jumps, as single players quit, and shorter steps than this miss them.
+SIMULATED_SHRINK = 0.25
 
 
 class ConvergenceWarning(UserWarning):
@@ -125,13 +127,13 @@ class Estimate:
         """How to solve `panel`'s game."""
         return lookahead_for(self.spec, panel.levels - self.spec.warmup, self.parameters)
 
-    def thinned(self, count: int) -> list[Parameters]:
-        """Up to `count` evenly spaced draws; after "map", pulled toward the mode by `SHRINK`."""
+    def thinned(self, count: int, shrink: float = SHRINK) -> list[Parameters]:
+        """Up to `count` evenly spaced draws; after "map", pulled toward the mode by `shrink`."""
         if self.draws is None:
             return [self.parameters]
         flat = jax.tree.map(lambda rows: rows.reshape(-1, rows.shape[-1]).astype(float), self.draws)
         if self.record.method == "map":
-            flat = jax.tree.map(lambda at, rows: at + SHRINK * (rows - at), self.parameters, flat)
+            flat = jax.tree.map(lambda at, rows: at + shrink * (rows - at), self.parameters, flat)
             picks = np.arange(min(count // 2 * 2, len(flat.share)))  # whole mirrored pairs
         else:
             picks = np.linspace(0, len(flat.share) - 1, min(count, len(flat.share))).astype(int)
@@ -141,11 +143,13 @@ class Estimate:
         """The parameters to average a prediction over: posterior draws, or else the one point."""
         return self.thinned(count) if self.record.method == "mcmc" else [self.parameters]
 
-    def deviations(self, function: Callable[[Parameters], Any], count: int) -> Any:
+    def deviations(
+        self, function: Callable[[Parameters], Any], count: int, shrink: float = SHRINK
+    ) -> Any:
         """How `function` departs, draw by draw, from its value at `parameters`."""
         centre = jax.device_get(function(self.parameters))
-        values = jax.device_get([function(draw) for draw in self.thinned(count)])
-        scale = 1 / SHRINK if self.record.method == "map" else 1
+        values = jax.device_get([function(draw) for draw in self.thinned(count, shrink)])
+        scale = 1 / shrink if self.record.method == "map" else 1
         return jax.tree.map(
             lambda at, *rows: (np.stack(rows).astype(float) - at) * scale, centre, *values
         )
