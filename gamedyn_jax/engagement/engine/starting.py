@@ -74,8 +74,7 @@ def shrinkage(log: Log, values: np.ndarray) -> float:
     logs = logs - logs.sum() / max(len(logs), 1)
     count, sums, squares = (np.bincount(owner, logs**power) for power in range(3))
     # The product of two sizes of one player has the variance between players as its mean.
-    between = ((sums**2 - squares) / np.maximum(count - 1, 1)).sum() / max(
-        count[count > 1].sum(), 1
-    )
+    products = (sums**2 - squares) / np.maximum(count - 1, 1)
+    between = products.sum() / max(count[count > 1].sum(), 1)
     share = np.clip(between / (logs @ logs / max(len(logs), 1) + 1e-12), 0.01, 0.9)
     return round(float(1 / share - 1), 6)

@@ -34,8 +34,10 @@ def _summary(fitted: Fitted, state: State, own: Means) -> tuple[np.ndarray, ...]
     # A chance below that of a willing player's is the chance of being one.
     willing = np.where(state.past.totals[1:, own.players] > 0, 1, own.chances * tried / some)
     spread = (1 - 1 / count) * (1 + 1 / some) / np.clip(willing, 1e-6, 1) + 1e-6
-    rate = -count * np.log1p(-np.minimum(own.chances, 1 - 1e-7))
-    return own.p_return, totals, -own.p_return * np.expm1(-np.log1p(rate * spread) / spread)
+    miss = np.log1p(-np.minimum(own.chances, 1 - 1e-7))
+    # A player who returns has one activity for certain, and only the others are spread.
+    none = miss - np.log1p((1 - count) * miss * spread) / spread
+    return own.p_return, totals, -own.p_return * np.expm1(none)
 
 
 def _simulated(fitted: Fitted, state: State, span: float) -> tuple[np.ndarray, ...]:

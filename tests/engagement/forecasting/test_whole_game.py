@@ -6,6 +6,7 @@ import pytest
 
 from gamedyn_jax import InputError
 from gamedyn_jax.engagement.baselines import arrivals
+from tests.engagement import handmade
 from tests.engagement.handmade import CUT, at, known, past
 
 DAY = pd.Timedelta(days=1)
@@ -130,3 +131,11 @@ def test_scores_agree_with_the_forecast_and_say_who_is_away(name):
     silent = model.score(log.observed(log.until + 24 * 30))
     away = (at(24 * 54) - scores["last_seen"].dt.floor("D")) // DAY
     assert (silent["reason"].str.extract(r"Away for (\d+) days")[0].astype(int) == away).all()
+
+
+def test_a_mark_that_every_activity_has_is_as_likely_as_a_return():
+    def always(weights, scaler):
+        weights["marks"]["heads"][0]["bias"][0] = 9.0
+
+    scores = handmade.model_of(past(), handmade.SPECS["default"], edit=always).score(past())
+    np.testing.assert_allclose(scores["p_hours"], scores["p_return"], atol=2e-3)
