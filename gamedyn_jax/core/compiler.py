@@ -20,6 +20,7 @@ def compiled(*static: str, older: bool = False, **more: Any) -> Callable[[Callab
 def reuse_scratch_memory() -> None:
     """Free one large block, after which glibc keeps smaller ones instead of returning them.
 
-    Otherwise each call faults in XLA's scratch memory anew, whatever the version of jax.
+    Otherwise each call faults in XLA's scratch memory anew, and training takes about 45%
+    longer. No version of jax is known to end that.
     """
     np.empty(30 << 20, np.uint8)

@@ -140,8 +140,7 @@ def test_wrong_settings_are_named(experiment, options, message):
 
 @pytest.mark.long
 def test_svi_fits_the_whole_network():
-    log = engagement.read_log(handmade.sessions(), amounts=["spend"])
-    model = handmade.model_of(log, handmade.LEAN)
+    log, model = handmade.past(), handmade.known("default")
     network = NetworkModel(model, log, {"effects": dist.Normal(0.0, 0.1)})
     before = model.log_likelihood(log)["total"]
     chex.assert_trees_all_equal(network.parameters(network.start), model.parameters)
@@ -149,5 +148,5 @@ def test_svi_fits_the_whole_network():
     guide = network.guide()
     result = SVI(network, guide, optax.adam(0.02), Trace_ELBO()).run(KEY, 40, progress_bar=False)
     fitted = model.with_parameters(network.parameters(guide.median(result.params)))
-    assert (fitted.log_likelihood(log)["total"].sum() - before.sum()) / len(log) > 0.1
+    assert (fitted.log_likelihood(log)["total"].sum() - before.sum()) / len(log) > 0.5
     assert np.std(fitted.parameters.effects["time"]) < 0.5 * np.std(network.start["effects"][0])
